@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: help install demo test lint format bench
+# Packages are installed uncompiled, which is faster only if Python may keep what it compiles on first use.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: help install demo test lint format bench bench-speed
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  %-8s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' Makefile
 
 install: $(READY) ## Set up .venv with the package and its development tools
 
@@ -31,7 +34,19 @@ format: $(READY) ## Format the code
 	$(BIN)/ruff check --fix --select I .
 	$(BIN)/ruff format .
 
-bench: $(READY) ## Time ingest and serving; with DATA=folder also train and score the sets in it
-	$(BIN)/python benchmarks/ingest.py
-	$(BIN)/python benchmarks/serving.py
-	$(if $(DATA),$(BIN)/python benchmarks/accuracy.py $(DATA))
+# The peers get an environment of their own: with them installed, Lightning takes seconds longer to import.
+.bench/venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .bench/venv
+	.bench/venv/bin/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	touch $@
+
+DATA ?= ../shared/data
+
+bench: $(READY) .bench/venv/.installed ## Train and score beside the peers on the sets in DATA=folder; hours, the first time
+	$(BIN)/python -m benchmarks.compare $(DATA) --only traffic-tfm > /dev/null
+	.bench/venv/bin/python -m benchmarks.compare $(DATA)
+	$(BIN)/python -m benchmarks.studies $(DATA)
+
+bench-speed: $(READY) ## Time ingest and serving on generated data
+	$(BIN)/python -m benchmarks.ingest
+	$(BIN)/python -m benchmarks.serving

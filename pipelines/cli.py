@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from traffic_tfm.errors import TrafficError, UnavailableError
+from traffic_tfm.errors import StoppedError, TrafficError, UnavailableError
 
 if TYPE_CHECKING:
     from traffic_tfm import Project
@@ -27,7 +27,9 @@ app = typer.Typer(
 Folder = Annotated[Path, Option("-p", "--project", metavar="DIR", help="The project folder.")]
 TaskName = Annotated[str | None, Option(metavar="NAME", help="One task; by default all.")]
 Paths = Annotated[list[str] | None, Option(metavar="PATH", help="A file, folder or glob; may repeat.")]
-MaxTime = Annotated[str | None, Option(metavar="5min", help="Time for fitting each task; 210s by default.")]
+MaxTime = Annotated[
+    str | None, Option(metavar="5min", help="Time for fitting each task; 210s by default, 25s with --init-from.")
+]
 ForecastFile = Annotated[Path | None, Option(metavar="FILE", help=".csv, .parquet, .geojson or .gpkg")]
 Host = Annotated[str, Option(help="Any address but loopback needs TRAFFIC_TFM_API_KEY.")]
 Port = Annotated[int, Option(min=1, max=65535)]
@@ -110,6 +112,10 @@ def train(
     validation_end: Annotated[str | None, Option(metavar="T", help="Exclusive; by default after 90%.")] = None,
     seed: int = 0,
     size: Annotated[str | None, Option(metavar="S", help="small (default on a CPU), base (on a GPU) or paper.")] = None,
+    devices: Annotated[int, Option(metavar="N", help="GPUs, or processes where there is no GPU.")] = 1,
+    init_from: Annotated[
+        str | None, Option(metavar="MODEL", help="Start from champion, latest, a version or another project.")
+    ] = None,
 ) -> None:
     """Train and register a model. It serves if it beats the baselines and the champion."""
     opened = _open(project)
@@ -122,6 +128,8 @@ def train(
             validation_end=validation_end,
             seed=seed,
             size=size,
+            devices=devices,
+            init_from=init_from,
         )
         print(trained, flush=True)
 
@@ -237,4 +245,4 @@ def main() -> None:
         app(prog_name="traffic-tfm")
     except (TrafficError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(1 if isinstance(error, UnavailableError | OSError) else 2)
+        sys.exit(1 if isinstance(error, UnavailableError | StoppedError | OSError) else 2)

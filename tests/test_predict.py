@@ -7,7 +7,7 @@ import torch
 
 from tests.making import forecast, make_panel, noise, random_model
 from tests.test_windows import weather_rows
-from traffic_tfm.forecasting.calibration import calibrate, fit_factors
+from traffic_tfm.forecasting.calibration import calibrate, conformity, fit_factors
 from traffic_tfm.forecasting.predict import InvalidForecastError, Request, predict, to_frame
 from traffic_tfm.sequences.windows import Windows
 from traffic_tfm.task import QUANTILE_NAMES
@@ -36,9 +36,9 @@ def test_quantiles_are_ordered_finite_and_not_negative_whatever_the_input(factor
 def test_calibration_gives_each_lead_its_nominal_coverage_and_keeps_the_median():
     torch.manual_seed(0)
     quantiles = torch.tensor([98.0, 99, 100, 101, 102]).expand(20_000, 2, 5)
-    factors = fit_factors(quantiles, 100 + torch.randn(20_000, 2) * torch.tensor([1, 5]))
+    factors = fit_factors(conformity(quantiles, 100 + torch.randn(20_000, 2) * torch.tensor([1, 5])))
     expected = 100 + torch.tensor([[1.0], [5]]) * torch.tensor([-1.645, -1.282, 0, 1.282, 1.645])
-    torch.testing.assert_close(calibrate(quantiles[0, :, None], factors, 1000)[:, 0], expected, atol=0.2, rtol=0)
+    torch.testing.assert_close(calibrate(quantiles[0], factors, 1000), expected, atol=0.2, rtol=0)
 
 
 def test_a_forecast_that_is_not_finite_is_refused():

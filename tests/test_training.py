@@ -55,8 +55,10 @@ def test_the_learning_rate_fits_the_time_limit_unless_steps_are_given(monkeypatc
     timed, counted = budget.Budget(10**9, 60), budget.Budget(10, 60, by_clock=False)
     timed.count_step(), counted.count_step()
     clock[0] += 30
-    assert (timed.learning_rate_factor, counted.progress) == (pytest.approx(0.51), 0.1)
+    timed.count_step(), counted.count_step()
+    assert (timed.learning_rate_factor, counted.progress) == (pytest.approx(0.51), 0.2)
     clock[0] += 30
+    timed.count_step(), counted.count_step()
     assert (timed.learning_rate_factor, counted.progress) == (pytest.approx(0.01), 1)
 
 

@@ -25,6 +25,10 @@ class UnavailableError(TrafficError):
     """A service that the project names did not answer."""
 
 
+class StoppedError(TrafficError):
+    """Work was ended from outside before it was done."""
+
+
 def suggest(wrong: str, choices: Iterable[str]) -> str:
     """A sentence that offers the closest of `choices`, or else lists them."""
     names = list(choices)

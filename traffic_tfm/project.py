@@ -86,14 +86,17 @@ class Project:
         validation_end: Time = None,
         seed: int = 0,
         size: str | None = None,
+        devices: int = 1,
+        init_from: PathLike | int | None = None,
     ) -> "list[Trained]":
         """Trains and registers a model for each task. It serves only if it beats the baselines and the champion."""
         from traffic_tfm.training.fitted import FitOptions
         from traffic_tfm.workflows.train import train
 
-        options = FitOptions(None if max_time is None else parse_duration(max_time), max_steps, seed, size)
+        options = FitOptions(None if max_time is None else parse_duration(max_time), max_steps, seed, size, devices)
         ends = self.time(train_end, "train end"), self.time(validation_end, "validation end")
-        return [train(self.workspace, selected, options, *ends) for selected in self.config.select_tasks(task)]
+        start = None if init_from is None else str(init_from)
+        return [train(self.workspace, selected, options, *ends, start) for selected in self.config.select_tasks(task)]
 
     def register(self, results: PathLike) -> "list[Trained]":
         """As the end of `train`, for models that were trained elsewhere on exported sequences."""

@@ -19,6 +19,7 @@ from traffic_tfm.task import MEDIAN
 WEATHER_NOTE = "Observed weather stood in for weather forecasts, so any gain from weather is an upper bound."
 RAIN_MM_PER_H = 0.5
 RUSH_HOURS = (7, 8, 16, 17, 18)
+FLOWING, JAMMED = 0.85, 0.6  # shares of a segment's mean speed
 NIGHT_HOURS = (22, 23, 0, 1, 2, 3, 4)
 
 
@@ -81,7 +82,7 @@ def evaluate(
     for batch in predict(model, windows, request, trusted):
         actual = batch.rows(windows.targets(batch.request.origins, batch.request.tiles, stop))
         baselines = {name: batch.rows(baseline(batch.window)[..., MEDIAN]) for name, baseline in BASELINES.items()}
-        scorer.add({"model": batch.quantiles, **baselines}, actual, _slices(batch, windows))
+        scorer.add({"model": batch.quantiles, **baselines}, actual, _slices(batch, windows, actual))
         if on_rows:
             on_rows(to_frame(model, windows.panel, [batch], {"actual": actual, **baselines}))
         done += len(batch.request.origins)
@@ -89,7 +90,7 @@ def evaluate(
     return Scores(scorer.by_slice(), scorer.by_lead())
 
 
-def _slices(batch: Batch, windows: Windows) -> dict[str, Tensor]:
+def _slices(batch: Batch, windows: Windows, actual: Tensor) -> dict[str, Tensor]:
     panel, ahead = windows.panel, torch.arange(windows.panel.task.horizon)
     steps, origins = batch.origin[:, None] + ahead, batch.request.origins
     hindsight = batch.rows(
@@ -104,4 +105,14 @@ def _slices(batch: Batch, windows: Windows) -> dict[str, Tensor]:
         "holidays": panel.flag("holiday")[steps],
         "rain": hindsight[..., 0] >= RAIN_MM_PER_H,
         "works": hindsight[..., KNOWN.index("works")] > 0,
+        "jam_onset": _jam_onset(batch, actual, panel.task.measure),
     }
+
+
+def _jam_onset(batch: Batch, actual: Tensor, measure: str) -> Tensor:
+    """Jammed readings on segments that flowed at the origin. It selects by the outcome, so intervals cover less."""
+    if measure not in ("speed", "travel_time"):
+        return torch.zeros_like(actual, dtype=torch.bool)
+    mean, last = (part[batch.request.wanted, None] for part in (batch.window.mean, batch.window.newest()[0]))
+    power = 1 if measure == "speed" else -1
+    return ((last / mean) ** power >= FLOWING) & ((actual / mean) ** power < JAMMED)

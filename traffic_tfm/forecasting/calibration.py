@@ -1,5 +1,6 @@
 """Split conformal calibration: for each lead time, a factor on each quantile's distance from the median."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -8,24 +9,33 @@ from traffic_tfm.task import MEDIAN, QUANTILES
 MIN_READINGS = 200  # for a lead time to get its own factors; with fewer, all lead times share them
 
 
-def fit_factors(quantiles: Tensor, actual: Tensor) -> Tensor:
-    """H, Q from forecasts (rows, H, Q) and what was then read (rows, H)."""
-    median = quantiles[..., MEDIAN]
-    factors = torch.ones(quantiles.shape[1:])
-    own = actual.isfinite().sum(0) >= MIN_READINGS
-    for index, level in enumerate(QUANTILES):
-        errors = (actual - median) / (quantiles[..., index] - median).abs().clamp_min(1e-6)
-        pooled = errors.flatten()[:1_000_000].nanquantile(level)
-        factors[:, index] = errors.nanquantile(level, dim=0).where(own, pooled) * (1 if level > 0.5 else -1)
-    return factors.nan_to_num(1).clamp(0.05, 20)
+def conformity(quantiles: Tensor, actual: Tensor) -> Tensor:
+    """H, Q, rows: errors in units of each quantile's distance. Takes forecasts (rows, H, Q) and readings (rows, H)."""
+    median = quantiles[..., MEDIAN, None]
+    return ((actual[..., None] - median) / (quantiles - median).abs().clamp_min(1e-6)).permute(1, 2, 0).contiguous()
+
+
+def fit_factors(scores: Tensor) -> Tensor:
+    """H, Q from `conformity`."""
+    factors, own = _at_levels(scores), scores[:, 0].isfinite().sum(1, keepdim=True) >= MIN_READINGS
+    if not own.all():
+        factors = factors.where(own, _at_levels(scores.transpose(0, 1).flatten(1)))
+    return (factors * (torch.tensor(QUANTILES) - 0.5).sign()).nan_to_num(1).clamp(0.05, 20)
+
+
+def _at_levels(scores: Tensor) -> Tensor:
+    """(..., Q, rows) -> (..., Q): each quantile's own level among the finite scores."""
+    ordered = torch.from_numpy(np.sort(scores.numpy()))  # ten times as fast as torch's; NaN comes last
+    top = (scores.isfinite().sum(-1, keepdim=True) - 1).clamp_min(0)
+    return ordered.gather(-1, (top * torch.tensor(QUANTILES)[:, None]).round().long())[..., 0]
 
 
 def calibrate(quantiles: Tensor, factors: Tensor, ceiling: float) -> Tensor:
-    """Takes (..., H, N, Q). The median stays, and the result is ordered and between zero and `ceiling`."""
+    """Both are (..., Q). The median stays, and the result is ordered and between zero and `ceiling`."""
     median = quantiles[..., MEDIAN, None]
-    levels = list((median + (quantiles - median) * factors[:, None]).unbind(-1))
+    levels = list(torch.addcmul(median, quantiles - median, factors).unbind(-1))
     for inner in range(MEDIAN, 0, -1):
         levels[inner - 1] = levels[inner - 1].minimum(levels[inner])
     for inner in range(MEDIAN, len(levels) - 1):
         levels[inner + 1] = levels[inner + 1].maximum(levels[inner])
-    return torch.stack(levels, -1).clamp(0, ceiling)
+    return torch.stack(levels, -1).clamp_(0, ceiling)

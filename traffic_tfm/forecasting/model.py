@@ -11,11 +11,11 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from traffic_tfm.errors import InputError
-from traffic_tfm.forecasting.calibration import calibrate
 from traffic_tfm.forecasting.forecasters import BASELINES
 from traffic_tfm.model.config import ModelConfig
 from traffic_tfm.model.transformer import TrafficTransformer
 from traffic_tfm.sequences.windows import Level, Window
+from traffic_tfm.task import QUANTILES
 from traffic_tfm.training.fitted import Lineage
 
 FORMAT = 1
@@ -30,15 +30,21 @@ class Model:
     level: Level
     unit: str | None
     network: TrafficTransformer | None
-    factors: Tensor | None = None
+    factors: Tensor | None = None  # from the validation span; without them, nothing is calibrated
 
     def __call__(self, window: Window) -> Tensor:
+        """Before calibration."""
         with torch.inference_mode():
             quantiles: Tensor = (self.network or BASELINES[self.version])(window)
-        if self.factors is None:
-            return quantiles
-        is_share = self.lineage.task.measure == "occupancy"
-        return calibrate(quantiles, self.factors, (1 if self.unit == "fraction" else 100) if is_share else math.inf)
+        return quantiles
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.lineage.task.horizon, len(QUANTILES)
+
+    @property
+    def ceiling(self) -> float:
+        return (1 if self.unit == "fraction" else 100) if self.lineage.task.measure == "occupancy" else math.inf
 
     @property
     def uses_future_weather(self) -> bool:

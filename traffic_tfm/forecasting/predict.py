@@ -13,7 +13,10 @@ from torch import Tensor
 
 from traffic_tfm.errors import NotFoundError, TrafficError, some
 from traffic_tfm.forecasting import health
+from traffic_tfm.forecasting.calibration import calibrate
 from traffic_tfm.forecasting.model import Model
+from traffic_tfm.forecasting.parallel import side_by_side
+from traffic_tfm.forecasting.recent_errors import RecentErrors
 from traffic_tfm.sequences.panel import Panel
 from traffic_tfm.sequences.windows import Window, Windows
 from traffic_tfm.sources.times import as_times
@@ -34,6 +37,9 @@ class Request:
     origins: Tensor
     tiles: Tensor
     wanted: Tensor  # pair, place
+
+    def __getitem__(self, pairs: slice | Tensor) -> "Request":
+        return Request(self.origins[pairs], self.tiles[pairs], self.wanted[pairs])
 
     @classmethod
     def everything(cls, panel: Panel, origins: Tensor, max_rows: int | None = None) -> "Request":
@@ -76,24 +82,38 @@ class Batch:
         return by_step.transpose(1, 2)[self.request.wanted]
 
 
-def predict(model: Model, windows: Windows, request: Request, trusted: Collection[str] = ()) -> Iterator[Batch]:
-    """`trusted` segments are never flagged as suspect."""
+def predict(
+    model: Model, windows: Windows, request: Request, trusted: Collection[str] = (), recent: RecentErrors | None = None
+) -> Iterator[Batch]:
+    """`trusted` segments are never flagged as suspect. Pass `recent` to calibrate once for several calls."""
     panel = windows.panel
-    is_trusted = torch.tensor(pd.Index(panel.segment_ids).isin(trusted))
-    size = max(BATCH_CELLS // (panel.task.horizon * panel.tiles.shape[1]), 1)
-    for start in range(0, len(request.origins), size):
-        origins, tiles, wanted = (
-            part[start : start + size] for part in (request.origins, request.tiles, request.wanted)
-        )
-        window, members = windows.cut(origins, tiles), panel.tiles[tiles]
-        quantiles = model(window).transpose(1, 2)[wanted]
-        if not quantiles.isfinite().all():
+    is_trusted = (
+        torch.tensor(pd.Index(panel.segment_ids).isin(trusted))
+        if trusted
+        else torch.zeros(len(panel.segment_ids), dtype=torch.bool)
+    )
+    factors = (
+        None
+        if model.factors is None or not len(request.origins)
+        else (recent or RecentErrors(model)).factors(windows, request.origins)
+    )
+
+    def batch(pairs: slice) -> Batch:
+        part = request[pairs]
+        window, members = windows.cut(part.origins, part.tiles), panel.tiles[part.tiles]
+        pair, place = part.wanted.nonzero().T
+        quantiles = model(window)[pair, :, place]
+        if not quantiles.sum().isfinite():
             raise InvalidForecastError(f"Model {model.version} gave forecasts that are not finite. Train it again.")
+        if factors is not None:
+            quantiles = calibrate(quantiles, factors[pairs][pair], model.ceiling)
         flags = health.degraded(
             window, panel.task.measure, is_trusted[members], model.uses_future_weather, not model.network
         )
-        row_origins = origins[:, None].expand_as(wanted)[wanted]
-        yield Batch(Request(origins, tiles, wanted), window, row_origins, members[wanted], quantiles, flags[wanted])
+        return Batch(part, window, part.origins[pair], members[pair, place], quantiles, flags[pair, place])
+
+    size = max(BATCH_CELLS // (panel.task.horizon * panel.tiles.shape[1]), 1)
+    return side_by_side(batch, [slice(start, start + size) for start in range(0, len(request.origins), size)])
 
 
 def to_frame(

@@ -26,6 +26,7 @@ SIZES: dict[str, dict[str, Any]] = {
 class ModelConfig:
     size: str
     horizon: int
+    patch: int  # steps in one decoder token
     level_mean: float
     level_spread: float
     width: int
@@ -40,12 +41,7 @@ class ModelConfig:
     def sized(cls, size: str, horizon: int, level_mean: float, level_spread: float) -> "ModelConfig":
         if size not in SIZES:
             raise InputError(f"There is no model size {size!r}. {suggest(size, SIZES)}")
-        return cls(size, horizon, level_mean, level_spread, **SIZES[size])
-
-    @property
-    def patch(self) -> int:
-        """Steps in one decoder token."""
-        return min(max(math.ceil(self.horizon / 4), 3), 6)
+        return cls(size, horizon, min(max(math.ceil(horizon / 4), 3), 6), level_mean, level_spread, **SIZES[size])
 
     @property
     def decoder_tokens(self) -> int:

@@ -20,10 +20,11 @@ LIMIT = 20.0  # spreads from the mean; a broken reading cannot push a feature fu
 ATTRIBUTE_SCALES = (2.0, 2.0, 1000.0, 50.0)
 
 PAST_FEATURES = 3 * BINS + len(KNOWN) + len(DAY_FLAGS)
-STATIC_FEATURES = 4 + 2 * len(ROAD_ATTRIBUTES)
+RATIOS = 4
+STATIC_FEATURES = 4 + RATIOS + 2 * len(ROAD_ATTRIBUTES)
 STEP_FEATURES = len(LAGS) + 3 + len(KNOWN)
 CALENDAR_FEATURES = 2 * HARMONICS + 7
-ANCHORS = len(LAGS) + 3
+ANCHORS = len(LAGS) + 4 + RATIOS
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Features:
     last: Tensor  # B, N
     lateness: Tensor  # B, N; log(1 + steps since the last reading)
     present: Tensor  # B, N; segments that others may attend to
+    relations: Tensor  # B, N, N
 
 
 def scale(values: Tensor, window: Window) -> Tensor:
@@ -75,11 +77,14 @@ def features(window: Window, config: ModelConfig) -> Features:
         (surprise[-1] * newest_bins)[..., -n:].sum(-1) / newest_bins[..., -n:].sum(-1).clamp_min(1) for n in (3, BINS)
     ]
     carried = torch.stack(surprises, -1)[:, None].expand(-1, usual.shape[1], -1, -1)
-    anchors = torch.cat([departures, last[:, None, :, None] - usual, usual, carried], -1)
+    ratios = _ratios(window)
+    in_proportion = (usual + (window.mean / window.spread)[:, None, :, None]) * ratios[:, None]
+    smooth = _smoothed(usual) - usual
+    anchors = torch.cat([departures, last[:, None, :, None] - usual, usual, carried, smooth, in_proportion], -1)
 
     return Features(
         past=torch.cat([level, surprise, share, known_past, past_days], -1),
-        static=_static(window, age, config),
+        static=torch.cat([3 * ratios, _static(window, age, config)], -1),
         ahead=by_token(torch.cat([usual, departures, lag_range, has_lags, _squash(window.known)], -1), patch).flatten(
             3
         ),
@@ -89,6 +94,7 @@ def features(window: Window, config: ModelConfig) -> Features:
         last=last,
         lateness=age.log1p(),
         present=window.reporting > 0,
+        relations=window.relations,
     )
 
 
@@ -96,6 +102,21 @@ def _bin_sums(steps: Tensor) -> Tensor:
     """B, S, N -> L, B, N, BINS."""
     runs = steps.split([BINS * width for width in BIN_WIDTHS], 1)
     return torch.stack([run.unflatten(1, (BINS, -1)).sum(2).mT for run in runs])
+
+
+def _ratios(window: Window) -> Tensor:
+    """B, N, RATIOS: by what share the newest 3, 12, 48 and all recent steps lay above the usual."""
+    excess = window.recent - window.usual
+    both = torch.stack([excess, window.usual + 0 * excess]).nan_to_num_()
+    runs = both.split([RECENT_STEPS - 48, 36, 9, 3], 2)[::-1]
+    above, usual = torch.stack([run.sum(2) for run in runs], -1).cumsum(-1)
+    return (above / (usual + 0.5 * window.spread[..., None])).clamp(-1, 1)
+
+
+def _smoothed(steps: Tensor) -> Tensor:
+    """B, H, ...: a weighted mean with the steps on either side. Ten days leave noise in the usual of a short step."""
+    padded = torch.cat([steps[:, :1], steps[:, :1], steps, steps[:, -1:], steps[:, -1:]], 1)
+    return (padded[:, :-4] + padded[:, 4:] + 2 * (padded[:, 1:-3] + padded[:, 3:-1] + steps)) / 8
 
 
 def _squash(known: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from traffic_tfm.model import features as inputs
 from traffic_tfm.model.config import ModelConfig
 from traffic_tfm.model.features import Features
+from traffic_tfm.network.relations import BANDS, FIRST, ITSELF, RELATIONS
 from traffic_tfm.sequences.day_flags import DAY_FLAGS
 from traffic_tfm.sequences.windows import BIN_WIDTHS, KNOWN, Window
 from traffic_tfm.task import MEDIAN, QUANTILES
@@ -38,6 +39,7 @@ class TrafficTransformer(nn.Module):
         self.embed_newest = nn.Linear(width, width)
         encoding = positional_encoding(ENCODER_TOKENS + config.decoder_tokens, width)
         self.register_buffer("position", 0.3 * encoding[:, None, None], persistent=False)
+        self.relation_bias = RelationBias(config.heads)
         self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
         self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
         self.encoder_norm, self.decoder_norm = nn.LayerNorm(width), nn.LayerNorm(width)
@@ -77,8 +79,9 @@ class TrafficTransformer(nn.Module):
         calendar = self.embed_calendar(features.calendar)
         x = torch.stack([embed(past) for embed, past in zip(self.embed_past, features.past, strict=True)])
         x = x + (self.position[:ENCODER_TOKENS] + calendar[0]) + self.embed_static(features.static)
+        bias = self.relation_bias(features.relations, features.present)
         for layer in self.encoder:
-            x = layer(x, features.present)
+            x = layer(x, bias)
         memory = self.encoder_norm(x)
         queries = self.embed_ahead(features.ahead) + (self.position[ENCODER_TOKENS:] + calendar)
         return memory, queries + self.embed_newest(memory[-1])
@@ -96,7 +99,7 @@ class TrafficTransformer(nn.Module):
             embed.get_parameter("weight")[:, -len(KNOWN) - len(DAY_FLAGS) :] = 0
         self.embed_ahead.weight.view(self.config.width, self.config.patch, -1)[..., -len(KNOWN) :] = 0
         self.embed_calendar.weight[:, inputs.CALENDAR_FEATURES :] = 0
-        self.embed_static.weight.zero_()
+        self.embed_static.weight[:, inputs.RATIOS :] = 0
 
     def _fed_back(self, previous: Tensor) -> Tensor:
         shown = previous.isfinite().float().mean(-1, keepdim=True)
@@ -116,12 +119,36 @@ class EncoderLayer(nn.Module):
         self.feed_forward = FeedForward(config)
         self.around_time, self.around_segments, self.around_feed_forward = (Residual(config) for _ in range(3))
 
-    def forward(self, x: Tensor, present: Tensor) -> Tensor:
+    def forward(self, x: Tensor, bias: Tensor) -> Tensor:
         x = self.around_time(x, lambda h: self.over_time(h, h))
         # Only the newest token looks at the other segments of its tile.
         older, newest = x.split([ENCODER_TOKENS - 1, 1])
-        newest = self.around_segments(newest[0].transpose(0, 1), lambda h: self.across_segments(h, h, present=present))
+        newest = self.around_segments(newest[0].transpose(0, 1), lambda h: self.across_segments(h, h, bias=bias))
         return self.around_feed_forward(torch.cat([older, newest.transpose(0, 1)[None]]), self.feed_forward)
+
+
+class RelationBias(nn.Module):
+    """Tells attention across segments who lies ahead, behind or near, and how far: a score for each head."""
+
+    prior: Tensor
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.learned = nn.Parameter(torch.zeros(heads, RELATIONS))
+        # Of every four heads, one starts out looking ahead, one behind, one nearby, and one everywhere.
+        by_kind = torch.tensor([[4.0, 0, 3, 0, 1], [0, 4, 0, 3, 1], [2, 2, 2, 2, 3], [0, 0, 0, 0, 0]])
+        prior = F.pad(by_kind.repeat_interleave(BANDS, 1), (FIRST, 0)).repeat(heads // 4, 1)
+        self.register_buffer("prior", prior, persistent=False)
+
+    def forward(self, relations: Tensor, present: Tensor) -> Tensor:
+        """B, heads, N, N. A segment always sees itself, so no row is empty."""
+        scores = self.prior + 3 * self.learned
+        # The unrelated weigh the same together, whether they are a training group's few or a tile's many.
+        crowd = math.log(max(relations.shape[1] / 8, 1))
+        scores = torch.cat([scores[:, :1] - crowd, scores[:, 1:], torch.full_like(scores[:, :1], -math.inf)], 1)
+        hidden = ~present[:, None] & (relations != ITSELF)
+        index = relations.masked_fill(hidden, RELATIONS).flatten().int()
+        return scores.index_select(1, index).unflatten(1, relations.shape).transpose(0, 1)
 
 
 class DecoderLayer(nn.Module):
@@ -174,7 +201,7 @@ class MultiHeadAttention(nn.Module):
         x: Tensor,
         source: Tensor | None,
         causal: bool = False,
-        present: Tensor | None = None,
+        bias: Tensor | None = None,
         cache: KeyValues | None = None,
     ) -> Tensor:
         """`source` is added to `cache`, and may be None once the cache holds all of it."""
@@ -182,25 +209,22 @@ class MultiHeadAttention(nn.Module):
         if source is not None:
             known.append((self._by_head(self.key(source)), self._by_head(self.value(source))))
         k, v = known[0] if len(known) == 1 else map(torch.cat, zip(*known, strict=True))
-        return self.out(attend(self._by_head(self.query(x)), k, v, causal, present).reshape(x.shape))
+        return self.out(attend(self._by_head(self.query(x)), k, v, causal, bias).reshape(x.shape))
 
     def _by_head(self, x: Tensor) -> Tensor:
         return x.reshape(len(x), -1, self.heads, x.shape[-1] // self.heads)
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, causal: bool, present: Tensor | None) -> Tensor:
-    """Scaled dot-product attention on (tokens, batch, heads, head width). `present` (batch, keys) masks keys."""
-    if present is None and len(q) * len(k) <= 25:
+def attend(q: Tensor, k: Tensor, v: Tensor, causal: bool, bias: Tensor | None) -> Tensor:
+    """Scaled dot-product attention on (tokens, batch, heads, head width). `bias` is added to the scores."""
+    if bias is None and len(q) * len(k) <= 25:
         # For a handful of tokens, plain products are twice as fast as the fused kernel.
         scores = (q[:, None] * k).sum(-1) / math.sqrt(q.shape[-1])  # queries, keys, batch, heads
         if causal:
             scores = scores + scores.new_full((len(q), len(k)), -math.inf).triu(1)[..., None, None]
         return (scores.softmax(1)[..., None] * v).sum(1)
-    mask = None
-    if present is not None:  # a segment always sees itself, so no row is empty
-        mask = present[:, None, None] | torch.eye(len(k), dtype=torch.bool, device=k.device)
     parts = zip(*(h.permute(1, 2, 0, 3).split(32_768) for h in (q, k, v)), strict=True)  # CUDA's batch limit is 65,535
-    out = [F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal) for q, k, v in parts]
+    out = [F.scaled_dot_product_attention(q, k, v, bias, is_causal=causal) for q, k, v in parts]
     return torch.cat(out).permute(2, 0, 1, 3)
 
 

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from traffic_tfm.network.relations import ITSELF
 from traffic_tfm.sequences.panel import WEATHER_RATES, Panel, lag_days
-from traffic_tfm.task import Task
+from traffic_tfm.task import DAY_S, Task
 
 # Recent steps are summarised in three runs of 12 bins, oldest first: 9, 3 and 1 steps wide.
 BINS = 12
@@ -21,6 +22,7 @@ ALIKE_DAYS = 10
 WEEKS = 4
 SCALE_DAYS = 14
 SCALE_SAMPLES = 337
+CALIBRATION_DAYS = 7
 LAGS = ("alike_mean", "alike_median", "weekly_median", "last_week", "last_alike_day", "last_day")
 KNOWN = (*WEATHER_RATES, "weather_available", "works", "closed", "works_available")
 
@@ -57,6 +59,7 @@ class Window:
     minute_of_day: Tensor  # B, H
     weekday: Tensor  # B, H
     attributes: Tensor  # B, N, ROAD_ATTRIBUTES
+    relations: Tensor  # B, N, N; how the second segment stands to the first
 
     def lag(self, name: str) -> Tensor:
         return self.lags[..., LAGS.index(name)]
@@ -89,6 +92,7 @@ class Windows:
         for readings, members in zip(self._by_tile, panel.tiles, strict=True):
             members = members[members >= 0]
             readings[1:, : len(members)] = panel.values.index_select(1, members)
+        self._relations = _relations_by_tile(panel)
         self._alike = _first(panel.earlier, self._is_alike(torch.arange(self.steps, device=device)), ALIKE_DAYS)
         self._ahead = torch.arange(panel.task.horizon, device=device)
         self._recent = torch.arange(-RECENT_STEPS, 0, device=device)
@@ -123,6 +127,7 @@ class Windows:
             minute_of_day=panel.minute_of_day[ahead],
             weekday=panel.weekday[ahead],
             attributes=panel.attributes[panel.tiles[tiles]],
+            relations=self._relations[tiles],
         )
 
     def targets(self, origins: Tensor, tiles: Tensor, stop: int) -> Tensor:
@@ -167,9 +172,28 @@ class Windows:
         return mean, spread.clamp_min(0.1 * self.level.spread), count / sample.shape[1]
 
 
+def replayed_days(task: Task) -> int:
+    """How many days' origins give every lead time a week of known errors."""
+    return CALIBRATION_DAYS + task.horizon_s // DAY_S
+
+
 def history_steps(task: Task) -> int:
-    """How many steps before an origin a window can read, with a spare day for clock changes."""
-    return (lag_days(task) + 1) * task.steps_per_day + RECENT_STEPS
+    """How many steps before an origin its forecast can read, with spare days for the day begun and a clock change."""
+    return (lag_days(task) + replayed_days(task) + 2) * task.steps_per_day + RECENT_STEPS
+
+
+def _relations_by_tile(panel: Panel) -> Tensor:
+    """Tile, place, place."""
+    count, places = panel.tiles.shape
+    tile, place = (panel.tiles >= 0).nonzero().T
+    segment, first = panel.tiles[tile, place], tile * (len(panel.segment_ids) + 1)
+    members, order = (first + segment).sort()
+    wanted = first[:, None] + panel.neighbours[segment]
+    found = torch.searchsorted(members, wanted).clamp_max(len(members) - 1)
+    row, column = (members[found] == wanted).nonzero().T
+    relations = ITSELF * torch.eye(places, dtype=torch.uint8, device=tile.device).repeat(count, 1, 1)
+    relations[tile[row], place[row], place[order[found[row, column]]]] = panel.relations[segment[row], column].byte()
+    return relations
 
 
 def _first(steps: Tensor, wanted: Tensor, count: int) -> Tensor:

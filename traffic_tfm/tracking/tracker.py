@@ -14,7 +14,7 @@ from mlflow.entities import Dataset, DatasetInput, Metric, Param
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
-from traffic_tfm.errors import NoModelError, NotFoundError, UnavailableError
+from traffic_tfm.errors import NoModelError, NotFoundError, StoppedError, UnavailableError
 from traffic_tfm.evaluation.evaluate import Scores
 from traffic_tfm.tracking.location import Location, without_passwords
 
@@ -99,6 +99,9 @@ class Tracker:
             try:
                 yield TrackedRun(self.client, run_id)
                 status = "FINISHED"
+            except (StoppedError, KeyboardInterrupt):
+                status = "KILLED"
+                raise
             finally:
                 self.client.set_terminated(run_id, status)
 

@@ -1,17 +1,19 @@
-"""Trains on exported sequences, where only torch and Lightning are installed."""
+"""Trains on exported sequences, where only torch and Lightning are installed. It also runs under torchrun or SLURM."""
 
 import argparse
 import sys
 from datetime import datetime
 from pathlib import Path
 
-from traffic_tfm.errors import InputError, TrafficError
+from lightning.pytorch.utilities import rank_zero_only
+
+from traffic_tfm.errors import InputError, StoppedError, TrafficError
 from traffic_tfm.model.config import SIZES
 from traffic_tfm.sequences.spans import cut_spans
 from traffic_tfm.task import parse_duration
 from traffic_tfm.training.fit import fit
-from traffic_tfm.training.fitted import Check, FitOptions, Lineage, describe_check
-from traffic_tfm.training.portable import load_sequences, save_results
+from traffic_tfm.training.fitted import Check, FitOptions, Lineage, check_start, describe_check
+from traffic_tfm.training.portable import load_results, load_sequences, save_results
 
 
 def moment(text: str) -> datetime:
@@ -21,9 +23,33 @@ def moment(text: str) -> datetime:
     return time
 
 
+@rank_zero_only
+def say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
 def show(progress: float, check: Check | None) -> None:
     if check:
-        print(f"{progress:4.0%} {describe_check(check)}", file=sys.stderr)
+        say(f"  {progress:4.0%} {describe_check(check)}")
+
+
+def train(given: argparse.Namespace) -> None:
+    given.out.parent.mkdir(parents=True, exist_ok=True)
+    options = FitOptions(given.max_time, given.max_steps, given.seed, given.size, given.devices, given.nodes)
+    starts, results = load_results(given.init_from) if given.init_from else [], []
+    for panel, sequence in load_sequences(given.sequences):
+        spans = cut_spans(panel, given.train_end, given.validation_end)
+        lineage, start = Lineage.of(panel, spans, sequence), None
+        if starts:
+            start, earlier = max(starts, key=lambda result: result[1].task == panel.task)
+            check_start(earlier, lineage)
+        if not given.quiet:
+            say(f"Task {panel.task.name}\n{spans.describe(panel)}")
+        checkpoint = given.checkpoints and given.checkpoints / f"{panel.task.name}.ckpt"
+        results.append((fit(panel, spans, options, show, start, checkpoint), lineage))
+        rank_zero_only(save_results)(given.out, results)
+    if not given.quiet:
+        say(f"Wrote {given.out}. Bring it back with `traffic-tfm register {given.out.name}`.")
 
 
 def main() -> None:
@@ -36,18 +62,15 @@ def main() -> None:
     parser.add_argument("--validation-end", type=moment)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--size", choices=SIZES)
+    parser.add_argument("--devices", type=int, default=1, help="GPUs on each machine, or processes without one")
+    parser.add_argument("--nodes", type=int, default=1, help="machines")
+    parser.add_argument("--init-from", type=Path, help="an earlier --out file, to start from its weights")
+    parser.add_argument("--checkpoints", type=Path, help="a folder for the run's state; a repeat resumes from it")
+    parser.add_argument("--quiet", action="store_true", help="print the validation checks only")
     try:
-        given = parser.parse_args()
-        given.out.parent.mkdir(parents=True, exist_ok=True)
-        options, results = FitOptions(given.max_time, given.max_steps, given.seed, given.size), []
-        for panel, sequence in load_sequences(given.sequences):
-            spans = cut_spans(panel, given.train_end, given.validation_end)
-            print(f"Task {panel.task.name}\n{spans.describe(panel)}", file=sys.stderr)
-            results.append((fit(panel, spans, options, show), Lineage.of(panel, spans, sequence)))
-            save_results(given.out, results)
+        train(parser.parse_args())
     except TrafficError as error:
-        parser.exit(2, f"Error: {error}\n")
-    print(f"Wrote {given.out}. Bring it back with `traffic-tfm register {given.out.name}`.")
+        parser.exit(1 if isinstance(error, StoppedError) else 2, f"Error: {error}\n")
 
 
 if __name__ == "__main__":

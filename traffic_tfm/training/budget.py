@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 WARM_UP = 0.03
@@ -15,15 +16,13 @@ class Budget:
     seconds: float = math.inf
     by_clock: bool = True
     done: int = 0
-    _began: float | None = field(default=None, init=False)
+    elapsed_s: float = 0.0
+    _last: float | None = field(default=None, init=False)
 
-    def count_step(self) -> None:
-        self.done += 1
-        self._began = self._began or time.monotonic()
-
-    @property
-    def elapsed_s(self) -> float:
-        return time.monotonic() - self._began if self._began else 0.0
+    def count_step(self, agree: Callable[[float], float] = float) -> None:
+        """`agree` gives every device the same time, so that all take the same steps at the same rate."""
+        now = time.monotonic()
+        self.done, self.elapsed_s, self._last = self.done + 1, agree(self.elapsed_s + now - (self._last or now)), now
 
     @property
     def progress(self) -> float:

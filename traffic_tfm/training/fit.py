@@ -3,99 +3,106 @@
 import logging
 import math
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import replace
+from pathlib import Path
 
 import torch
-from lightning import Callback, LightningModule, Trainer
-from torch import Tensor
+from lightning import Trainer
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from traffic_tfm.errors import InputError
+from traffic_tfm.errors import InputError, StoppedError
 from traffic_tfm.model.config import ModelConfig
 from traffic_tfm.model.transformer import TrafficTransformer
 from traffic_tfm.sequences.panel import Panel
 from traffic_tfm.sequences.spans import Spans
 from traffic_tfm.sequences.windows import Level
 from traffic_tfm.training.budget import Budget
+from traffic_tfm.training.checkpoint import Checkpoint
 from traffic_tfm.training.data import PairsModule, in_groups
-from traffic_tfm.training.fitted import Check, FitOptions, Fitted
+from traffic_tfm.training.fitted import FitOptions, Fitted
+from traffic_tfm.training.keep_best import KeepBest, OnProgress
 from traffic_tfm.training.module import ForecastModule
 
-DEFAULT_SECONDS = 210
-# Training stops after this many checks in a row that are clearly worse than the best. A mere plateau goes on,
-# since the falling learning rate usually ends it.
-PATIENCE, CLEARLY_WORSE = 3, 1.01
+DEFAULT_SECONDS, TUNING_SECONDS = 210, 25
 LEARNING_RATES = {"small": 6e-3, "base": 2e-3, "paper": 3e-4}
-CPU_ROWS, GPU_ROWS = 512, 5400
+TUNING_RATE_SHARE = 0.2
+CPU_ROWS, GPU_ROWS = 512, 5400  # in a batch, on each device
 
-OnProgress = Callable[[float, Check | None], None]
 
+def fit(
+    panel: Panel,
+    spans: Spans,
+    options: FitOptions,
+    on_progress: OnProgress = lambda *_: None,
+    start: Fitted | None = None,
+    checkpoint: Path | None = None,
+) -> Fitted:
+    """Trains on a GPU where there is one, and returns the weights that did best on the stopping span.
 
-def fit(panel: Panel, spans: Spans, options: FitOptions, on_progress: OnProgress = lambda *_: None) -> Fitted:
-    """Trains on a GPU where there is one, and returns the weights that did best on the stopping span."""
+    It begins with the weights of `start`. It keeps its state in `checkpoint`, and resumes from there.
+    On several devices, Lightning runs the calling script once for each.
+    """
     gpu = torch.cuda.is_available()
+    if gpu and options.devices > torch.cuda.device_count():
+        raise InputError(f"--devices is {options.devices}, but this machine has {torch.cuda.device_count()} GPUs.")
     torch.manual_seed(options.seed)
-    level = Level.of(panel.values[spans.start : spans.train_end])
-    size = options.size or ("base" if gpu else "small")
-    config = ModelConfig.sized(size, panel.task.horizon, level.mean, level.spread)
+    network = _network(
+        panel, spans, options.size or (start.config.size if start else "base" if gpu else "small"), start
+    )
     if options.max_steps:
         budget = Budget(options.max_steps, options.max_time_s or math.inf, by_clock=False)
     else:
-        budget = Budget(seconds=options.max_time_s or DEFAULT_SECONDS)
-    panel = in_groups(panel)
-    data = PairsModule(panel, spans, GPU_ROWS if gpu else CPU_ROWS, options.seed, budget)
-    module = ForecastModule(TrafficTransformer(config), panel, spans, budget, LEARNING_RATES[size])
-    best = _KeepBest(budget, on_progress)
-    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+        budget = Budget(seconds=options.max_time_s or (TUNING_SECONDS if start else DEFAULT_SECONDS))
+    rate, panel = LEARNING_RATES[network.config.size] * (TUNING_RATE_SHARE if start else 1), in_groups(panel)
+    # A long horizon has more targets in a row, and needs its time for steps.
+    rows = (GPU_ROWS if gpu else CPU_ROWS) // min(max(network.config.decoder_tokens // 4, 1), 4)
+    data = PairsModule(panel, spans, rows, options, budget)
+    module, best = ForecastModule(network, panel, spans, budget, rate, options.seed), KeepBest(budget, on_progress)
+    for library in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(library).setLevel(logging.WARNING)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")
         trainer = Trainer(
             accelerator="cuda" if gpu else "cpu",
-            devices=1,
+            devices=options.devices,
+            num_nodes=options.nodes,
+            strategy="ddp" if options.processes > 1 else "auto",
             precision="bf16-mixed" if gpu and torch.cuda.is_bf16_supported(including_emulation=False) else "32-true",
             max_epochs=-1,
-            callbacks=[best],
+            callbacks=[best, Checkpoint(checkpoint, best)] if checkpoint else [best],
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
             num_sanity_val_steps=0,
         )
-        trainer.fit(module, datamodule=data)
+        try:
+            trainer.fit(module, datamodule=data)
+        except SIGTERMException:  # Lightning would exit with status 0
+            raise StoppedError(f"Training was stopped at {budget.progress:.0%}.") from None
     if not best.weights:
         raise InputError("Training gave no finite validation loss. Check the readings for absurd values.")
     settings = {
         "seed": options.seed,
         "max_time_s": budget.seconds,
         "max_steps": budget.steps,
-        "learning_rate": LEARNING_RATES[size],
+        "learning_rate": rate,
         "rows_per_batch": data.pairs_per_batch * panel.tiles.shape[1],
-        "parameters": sum(weight.numel() for weight in module.model.parameters()),
+        "parameters": sum(weight.numel() for weight in network.parameters()),
         "device": torch.cuda.get_device_name() if gpu else "cpu",
+        "devices": options.processes,
     }
-    return Fitted(config, best.weights, best.curve, settings)
+    return Fitted(network.config, best.weights, best.curve, settings)
 
 
-@dataclass
-class _KeepBest(Callback):
-    """Records the curve, keeps the best weights, and stops when the budget or the patience runs out."""
-
-    budget: Budget
-    on_progress: OnProgress
-    curve: list[Check] = field(default_factory=list)
-    weights: dict[str, Tensor] = field(default_factory=dict)
-    _best_loss: float = math.inf
-    _worse_checks: int = 0
-
-    def on_train_batch_end(self, *_: object) -> None:
-        self.on_progress(self.budget.progress, None)
-
-    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        check = {name: float(value) for name, value in trainer.callback_metrics.items()}
-        self.curve.append(check | {"step": self.budget.done, "seconds": self.budget.elapsed_s})
-        self._worse_checks = 0 if check["validation_loss"] < CLEARLY_WORSE * self._best_loss else self._worse_checks + 1
-        if check["validation_loss"] < self._best_loss:
-            self._best_loss = check["validation_loss"]
-            self.weights = {k: v.cpu().clone() for k, v in module.get_submodule("averaged").state_dict().items()}
-        self.on_progress(self.budget.progress, self.curve[-1])
-        trainer.should_stop = self.budget.progress >= 1 or self._worse_checks >= PATIENCE
+def _network(panel: Panel, spans: Spans, size: str, start: Fitted | None) -> TrafficTransformer:
+    level, horizon = Level.of(panel.values[spans.start : spans.train_end]), panel.task.horizon
+    if not start:
+        return TrafficTransformer(ModelConfig.sized(size, horizon, level.mean, level.spread))
+    if size != start.config.size:
+        raise InputError(f"The model to start from has the size {start.config.size}. Leave out --size.")
+    network = TrafficTransformer(
+        replace(start.config, horizon=horizon, level_mean=level.mean, level_spread=level.spread)
+    )
+    network.load_state_dict(start.weights)
+    return network

@@ -1,5 +1,6 @@
 """What a training run takes and gives, importable without Lightning."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from traffic_tfm.sequences.spans import Spans
 from traffic_tfm.task import Task
 
 Check = dict[str, float]  # one point of the training curve
+MAX_DEVICES = 64
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,20 @@ class FitOptions:
     max_steps: int | None = None
     seed: int = 0
     size: str | None = None
+    devices: int = 1  # on each machine
+    nodes: int = 1
 
     def __post_init__(self) -> None:
         if any(limit is not None and limit < 1 for limit in (self.max_time_s, self.max_steps)):
             raise InputError("--max-time and --max-steps must be above zero.")
+        if not (1 <= self.devices <= MAX_DEVICES and self.nodes >= 1):
+            raise InputError(f"--devices must be between 1 and {MAX_DEVICES}, and --nodes above zero.")
         if not 0 <= self.seed < 2**32:
             raise InputError(f"--seed must be between 0 and {2**32 - 1}.")
+
+    @property
+    def processes(self) -> int:
+        return self.devices * self.nodes
 
 
 @dataclass(frozen=True)
@@ -50,17 +60,44 @@ class Lineage:
     train_end: str
     stopping_end: str
     validation_end: str
+    segments: list[str]  # a few short digests of their ids, to tell whether two models share roads
 
     @classmethod
     def of(cls, panel: Panel, spans: Spans, data_sequence: int) -> "Lineage":
         steps = (spans.start, spans.train_end, spans.stopping_end, spans.validation_end)
-        times = (panel.time(step).isoformat() for step in steps)
-        return cls(panel.task, data_sequence, panel.digest(spans.validation_end), panel.weather_ahead, *times)
+        start, train_end, stopping_end, validation_end = (panel.time(step).isoformat() for step in steps)
+        segments = sorted(hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8] for name in panel.segment_ids)[
+            :8
+        ]
+        return cls(
+            panel.task,
+            data_sequence,
+            panel.digest(spans.validation_end),
+            panel.weather_ahead,
+            start,
+            train_end,
+            stopping_end,
+            validation_end,
+            segments,
+        )
 
     @classmethod
     def parse(cls, content: dict[str, Any]) -> "Lineage":
         fields: dict[str, Any] = content | {"task": Task(**content["task"])}
         return cls(**fields)
+
+
+def check_start(earlier: Lineage, new: Lineage) -> None:
+    """Weights that have seen these roads after the new run's training span would flatter every score."""
+    if set(earlier.segments) & set(new.segments) and (
+        earlier.train_end > new.train_end or earlier.stopping_end > new.stopping_end
+    ):
+        raise InputError(
+            f"The model to start from was trained on these segments up to {earlier.train_end}, and "
+            "stopped on readings up to "
+            f"{earlier.stopping_end}. "
+            "Set --train-end and --validation-end no earlier than its own, or start from an older model."
+        )
 
 
 def describe_check(check: Check) -> str:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import random
 from dataclasses import replace
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from traffic_tfm.model.transformer import TrafficTransformer
 from traffic_tfm.sequences.panel import Panel
 from traffic_tfm.sequences.spans import Spans
-from traffic_tfm.sequences.windows import KNOWN, RECENT_STEPS, Level, Window, Windows
+from traffic_tfm.sequences.windows import KNOWN, LAGS, RECENT_STEPS, SCALE_DAYS, Level, Window, Windows
 from traffic_tfm.task import MEDIAN, QUANTILES
 from traffic_tfm.training.budget import Budget
 from traffic_tfm.training.data import Pairs
@@ -44,8 +45,16 @@ def perturb(window: Window) -> Window:
     late = (24 ** torch.rand_like(window.mean[:, :1]) * chance(0.05, pairs, 1)).floor()
     dead = RECENT_STEPS ** (1.2 * torch.rand_like(window.mean)) * chance(0.02, pairs, segments)
     age = torch.arange(RECENT_STEPS, 0, -1, device=window.mean.device)[:, None]
+    # A road that is a day old has yesterday as its only lag, and that is of its kind on most days.
+    new, yesterday = chance(0.015, pairs, 1, segments), window.lag("last_day")
+    alike = yesterday.where(window.lag("last_alike_day") == yesterday, math.nan)
+    few_lags = [yesterday if name == "last_day" else alike if "alike" in name else alike * math.nan for name in LAGS]
     return replace(
         window,
+        usual=window.usual.masked_fill(new, math.nan),
+        lags=torch.stack(few_lags, -1).where(new[..., None], window.lags),
+        lag_range=window.lag_range.masked_fill(new, 0),
+        reporting=(window.reporting / SCALE_DAYS).where(new[:, 0], window.reporting),
         recent=window.recent.masked_fill(age <= torch.maximum(late, dead)[:, None], math.nan),
         spread=window.spread * (0.2 * torch.randn_like(window.spread)).exp(),
         known=window.known * shown,
@@ -56,18 +65,23 @@ def perturb(window: Window) -> Window:
 
 class ForecastModule(LightningModule):
     def __init__(
-        self, model: TrafficTransformer, panel: Panel, spans: Spans, budget: Budget, learning_rate: float
+        self, model: TrafficTransformer, panel: Panel, spans: Spans, budget: Budget, learning_rate: float, seed: int
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.model, self.averaged = model, copy.deepcopy(model).requires_grad_(False)
         self._panel, self._spans, self._budget, self._learning_rate = panel, spans, budget, learning_rate
+        self._seed = seed
         self._level = Level(model.config.level_mean, model.config.level_spread)
         self._weights: list[Tensor] = list(model.parameters())
         self._averages: list[Tensor] = list(self.averaged.parameters())
 
     def on_fit_start(self) -> None:
         self._windows = Windows(self._panel.to(self.device), self._level)
+
+    def on_train_epoch_start(self) -> None:
+        # Each device hides other inputs, and a resumed run hides the same ones as one that went through.
+        torch.manual_seed(random.Random(f"{self._seed} {self.global_rank} {self._budget.done}").getrandbits(32))
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         layers = [*self.model.encoder.parameters(), *self.model.decoder.parameters()]

@@ -10,6 +10,7 @@ import torch
 from traffic_tfm.errors import InputError
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Request, predict, to_frame
+from traffic_tfm.forecasting.recent_errors import RecentErrors
 from traffic_tfm.sequences.load import History
 from traffic_tfm.sequences.panel import LOOKBACK_DAYS
 from traffic_tfm.sequences.windows import Windows
@@ -27,6 +28,7 @@ class Outlook:
     windows: Windows
     origin: pd.Timestamp
     readings_until: pd.Timestamp
+    recent: RecentErrors
 
     @classmethod
     def prepare(
@@ -45,7 +47,7 @@ class Outlook:
             panel = history.panel(origin, origin, model.uses_future_weather)
             if len(read := panel.readings_per_step()[: panel.step_at(origin)].nonzero()):
                 until = pd.Timestamp(panel.time(int(read[-1]) + 1))
-                return cls(model, history, Windows(panel, model.level), origin, until)
+                return cls(model, history, Windows(panel, model.level), origin, until, RecentErrors(model))
         raise InputError(
             f"There is no {task.measure} reading in the {LOOKBACK_DAYS} days before {origin.isoformat()}. Readings run "
             f"from {history.first.isoformat()} to {history.until.isoformat()}. "
@@ -60,7 +62,9 @@ class Outlook:
         model, panel, task = self.model, self.windows.panel, self.history.task
         origins = torch.tensor([panel.step_at(self.origin)])
         request = Request.of(panel, origins, segment_ids) if segment_ids else Request.everything(panel, origins)
-        rows = to_frame(model, panel, predict(model, self.windows, request, self.history.config.trusted_segments))
+        rows = to_frame(
+            model, panel, predict(model, self.windows, request, self.history.config.trusted_segments, self.recent)
+        )
         info = RunInfo(
             task=task.name,
             measure=task.measure,

@@ -1,5 +1,6 @@
 """Train, calibrate, score, register, and decide whether the new model serves."""
 
+import os
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -13,21 +14,24 @@ from traffic_tfm.errors import InputError, NoModelError
 from traffic_tfm.evaluation.evaluate import WEATHER_NOTE, Scores, evaluate
 from traffic_tfm.evaluation.plots import draw
 from traffic_tfm.evaluation.promotion import Verdict, judge
-from traffic_tfm.forecasting.calibration import fit_factors
+from traffic_tfm.forecasting.calibration import conformity, fit_factors
 from traffic_tfm.forecasting.forecasters import BASELINES
 from traffic_tfm.forecasting.model import Model, load_network
 from traffic_tfm.forecasting.predict import Request, predict
 from traffic_tfm.progress import bar, say
 from traffic_tfm.sequences.load import History
 from traffic_tfm.sequences.panel import Panel
-from traffic_tfm.sequences.spans import cut_spans
+from traffic_tfm.sequences.spans import Spans, cut_spans
 from traffic_tfm.sequences.windows import Level, Windows
 from traffic_tfm.task import Task
 from traffic_tfm.tracking.pyfunc import save_pyfunc
 from traffic_tfm.tracking.tracker import TrackedRun
-from traffic_tfm.training.fitted import Check, FitOptions, Fitted, Lineage, describe_check
+from traffic_tfm.training.devices import fit_on_devices
+from traffic_tfm.training.fitted import Check, FitOptions, Fitted, Lineage, check_start, describe_check
 from traffic_tfm.training.portable import load_results
 from traffic_tfm.workflows.champion import follow_registry
+from traffic_tfm.workflows.ledger import digest_of
+from traffic_tfm.workflows.starting_point import checkpoints, find_start
 from traffic_tfm.workspace import BASELINE, Workspace, copy_name
 
 CALIBRATION_ROWS, SCORING_ROWS = 30_000, 80_000
@@ -50,29 +54,66 @@ class Trained:
 
 
 def train(
-    workspace: Workspace, task: Task, options: FitOptions, train_end: datetime | None, validation_end: datetime | None
+    workspace: Workspace,
+    task: Task,
+    options: FitOptions,
+    train_end: datetime | None = None,
+    validation_end: datetime | None = None,
+    init_from: str | None = None,
 ) -> Trained:
+    """The same request after an interruption resumes, on the spans that it had."""
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise InputError(
+            "Under a launcher, train with `python -m traffic_tfm.training --nodes N` on the file from "
+            "`traffic-tfm export sequences`, and then `register` the result. On one machine, use --devices."
+        )
+    start = find_start(workspace, task, init_from) if init_from else None
+    history = History.of(workspace.store, workspace.config, task)
+    panel, request = history.panel(), digest_of(task, options, train_end, validation_end, start and start.name)
+    spans = cut_spans(panel, train_end, validation_end)
+    with checkpoints(workspace.model_folder(task, "checkpoints") / request) as saved:
+        if resumed := saved.spans_to_resume(panel):
+            say("Resuming the run that was interrupted")
+            spans = cut_spans(panel, *resumed)
+        description, whole = spans.describe(panel), panel
+        if (known := history.known_before(pd.Timestamp(panel.time(spans.validation_end)))) is not history:
+            history, panel = known, known.panel()
+        lineage = Lineage.of(panel, spans, history.sequence)
+        if start:
+            check_start(start.lineage, lineage)
+        if not resumed:
+            saved.begin(whole, lineage)
+        del whole
+        say(f"Training {task.name} on {len(panel.segment_ids):,} segments\n{description}")
+        tags = {"init_from": start.name} if start else {}
+        with workspace.tracker.run(f"train {task.name}", task=task.name, **tags) as run:
+            weights = start.fitted if start else None
+            if options.devices > 1:
+                fitted = fit_on_devices(panel, lineage, options, weights, saved.folder)
+                _log_curve(run, fitted.curve)
+            else:
+                fitted = _fit_here(run, panel, spans, options, weights, saved.folder / f"{task.name}.ckpt")
+            return _publish(workspace, run, history, panel, fitted, lineage)
+
+
+def _fit_here(
+    run: TrackedRun, panel: Panel, spans: Spans, options: FitOptions, start: Fitted | None, checkpoint: Path
+) -> Fitted:
     from traffic_tfm.training.fit import fit  # Lightning is slow to import, and `register` does without it
 
-    history = History.of(workspace.store, workspace.config, task)
-    panel = history.panel()
-    spans = cut_spans(panel, train_end, validation_end)
-    description = spans.describe(panel)
-    if (known := history.known_before(pd.Timestamp(panel.time(spans.validation_end)))) is not history:
-        history, panel = known, known.panel()
-    lineage = Lineage.of(panel, spans, history.sequence)
-    say(f"Training {task.name} on {len(panel.segment_ids):,} segments\n{description}")
-    with workspace.tracker.run(f"train {task.name}", task=task.name) as run:
-        with bar("Training") as advance:
+    logged = []
+    with bar("Training") as advance:
 
-            def on_progress(done: float, check: Check | None) -> None:
-                advance(done)
-                if check:
-                    say(f"  {done:4.0%} {describe_check(check)}")
-                    _log_curve(run, [check])
+        def on_progress(done: float, check: Check | None) -> None:
+            advance(done)
+            if check:
+                say(f"  {done:4.0%} {describe_check(check)}")
+                _log_curve(run, [check])
+                logged.append(check)
 
-            fitted = fit(panel, spans, options, on_progress)
-        return _publish(workspace, run, history, panel, fitted, lineage)
+        fitted = fit(panel, spans, options, on_progress, start, checkpoint)
+    _log_curve(run, [check for check in fitted.curve if check not in logged])
+    return fitted
 
 
 def register(workspace: Workspace, path: Path) -> list[Trained]:
@@ -117,7 +158,7 @@ def _publish(
     windows = Windows(panel, level)
     start, stop = (panel.step_at(datetime.fromisoformat(time)) for time in (lineage.train_end, lineage.validation_end))
     model = Model(
-        tracker.next_version(task.name),
+        "unregistered",
         lineage,
         level,
         config.unit(task.measure),
@@ -127,7 +168,8 @@ def _publish(
     scores = _score(model, windows, start, stop)
     run.log_scores(scores, draw(model, windows, scores, start, stop, config.timezone))
 
-    with TemporaryDirectory() as scratch:
+    with FileLock(workspace.model_folder(task, ".lock")), TemporaryDirectory() as scratch:
+        model = replace(model, version=tracker.next_version(task.name))
         save_pyfunc(Path(scratch, "model"), model, history.surroundings(history.until, False))
         model = replace(model, version=tracker.register(task.name, run, Path(scratch, "model")))
     name = copy_name(model.version, run.id)
@@ -169,7 +211,7 @@ def _calibrated(model: Model, windows: Windows, start: int, stop: int) -> Model:
     batches = predict(model, windows, _sample(windows, start, stop, CALIBRATION_ROWS))
     pairs = [(b.quantiles, b.rows(windows.targets(b.request.origins, b.request.tiles, stop))) for b in batches]
     quantiles, actual = (torch.cat(part) for part in zip(*pairs, strict=True))
-    return replace(model, factors=fit_factors(quantiles, actual))
+    return replace(model, factors=fit_factors(conformity(quantiles, actual)))
 
 
 def _champion(workspace: Workspace, task: Task) -> Model | None:
@@ -184,10 +226,10 @@ def _champion(workspace: Workspace, task: Task) -> Model | None:
 def _judge(challenger: Model, champion: Model | None, history: History, windows: Windows, stop: int) -> Verdict:
     panel = windows.panel
     start = max(panel.step_at(datetime.fromisoformat(m.lineage.stopping_end)) for m in (challenger, champion) if m)
-    scores = _score(challenger, windows, start, stop)
+    scores = _score(replace(challenger, factors=None), windows, start, stop)  # only the medians compete
     readings = min(int(panel.readings_per_step()[start:stop].sum()), scores.scored)
     if not champion:
         return judge(scores, None, readings)
     if champion.uses_future_weather != challenger.uses_future_weather:
         panel = history.panel(future_weather=champion.uses_future_weather)
-    return judge(scores, _score(champion, Windows(panel, champion.level), start, stop), readings)
+    return judge(scores, _score(replace(champion, factors=None), Windows(panel, champion.level), start, stop), readings)

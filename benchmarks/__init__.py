@@ -1,0 +1,1 @@
+"""Measurements of error and speed. Run each with `python -m benchmarks.NAME`."""

@@ -1,0 +1,37 @@
+"""Runs batches side by side.
+
+The model's operations are small, so a thread for each batch beats several for each operation.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+MAX_WORKERS = 4  # more would wait for Python's lock
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+def side_by_side(work: Callable[[A], B], items: Sequence[A]) -> Iterator[B]:
+    """As `map`, a few items ahead of the reader."""
+    threads = torch.get_num_threads()
+    workers = min(threads, len(items), MAX_WORKERS)
+    if workers < 2:
+        yield from map(work, items)
+        return
+    torch.set_num_threads(threads // workers)
+    try:
+        with ThreadPoolExecutor(workers) as pool:
+            running: deque[Future[B]] = deque()
+            for item in items:
+                running.append(pool.submit(work, item))
+                if len(running) > workers:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+    finally:
+        torch.set_num_threads(threads)

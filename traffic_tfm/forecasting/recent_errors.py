@@ -1,0 +1,91 @@
+"""Refreshes a model's calibration each day, by replaying it on a fixed sample of the week before.
+
+The factors depend on the model and on earlier readings alone, so every interface arrives at the same ones.
+Days are counted from 1970 in UTC.
+"""
+
+import math
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from traffic_tfm.forecasting.calibration import conformity, fit_factors
+from traffic_tfm.forecasting.model import Model
+from traffic_tfm.forecasting.parallel import side_by_side
+from traffic_tfm.sequences.windows import Windows, replayed_days
+from traffic_tfm.task import DAY_S
+
+ROWS_PER_DAY = 1500
+MIN_ORIGINS_PER_DAY = 12
+ENOUGH_READINGS = 500  # for each lead time
+
+
+@dataclass(frozen=True)
+class _Replay:
+    origins_s: Tensor  # rows
+    quantiles: Tensor  # rows, H, Q
+    segments: Tensor  # rows
+
+
+@dataclass
+class RecentErrors:
+    """For one model and one set of segments. It may outlive a panel, if it is told what changed."""
+
+    model: Model
+    _replays: dict[int, _Replay] = field(default_factory=dict)
+    _factors: dict[int, Tensor] = field(default_factory=dict)
+
+    def factors(self, windows: Windows, origins: Tensor) -> Tensor:
+        """Origin, H, Q."""
+        days, place = (windows.panel.time_s(origins) // DAY_S).unique(return_inverse=True)
+        for day in days.tolist():
+            if day not in self._factors:
+                self._factors[day] = self._fit(windows, day)
+        return torch.stack([self._factors[day] for day in days.tolist()])[place]
+
+    def forget(self, changed_s: float) -> None:
+        """Inputs changed from this instant on."""
+        day = changed_s // DAY_S
+        self._replays = {known: replay for known, replay in self._replays.items() if known < day}
+        self._factors = {known: factors for known, factors in self._factors.items() if known <= day}
+
+    def _fit(self, windows: Windows, today: int) -> Tensor:
+        panel, first = windows.panel, self.model.factors
+        assert first is not None
+        days = range(today - replayed_days(panel.task), today)
+        new = [day for day in days if day not in self._replays]
+        replays = self._replays | dict(zip(new, side_by_side(partial(self._replay, windows), new), strict=True))
+        self._replays = {day: replays[day] for day in days}
+        origins_s, quantiles, segments = map(
+            torch.cat, zip(*(vars(r).values() for r in self._replays.values()), strict=True)
+        )
+        if not len(segments):
+            return first
+        steps = ((origins_s - panel.start_s) // panel.task.step_s)[:, None] + torch.arange(panel.task.horizon)
+        is_over = panel.time_s(steps + 1) <= today * DAY_S
+        actual = panel.values[steps.where(is_over, 0), segments[:, None]].where(is_over, math.nan)
+        # The fewer the days and readings, the more the calibration from training counts.
+        seen = actual.isfinite()
+        share_of_days = len((origins_s[seen.any(1)] // DAY_S).unique()) / len(days)
+        trust = share_of_days * (seen.sum(0) / ENOUGH_READINGS).clamp_max(1)
+        return first.lerp(fit_factors(conformity(quantiles, actual)), trust[:, None])
+
+    def _replay(self, windows: Windows, day: int) -> _Replay:
+        """Origins are spread evenly over the day. Those that the model trained on would flatter it."""
+        panel, task = windows.panel, windows.panel.task
+        tile_count, places = panel.tiles.shape
+        count = min(max(ROWS_PER_DAY // places, MIN_ORIGINS_PER_DAY), task.steps_per_day * tile_count)
+        random = torch.Generator().manual_seed(day % 2**32)
+        within = ((torch.arange(count) + torch.rand(1, generator=random)) / count * task.steps_per_day).long()
+        origins = within.clamp_max(task.steps_per_day - 1) - (panel.start_s - day * DAY_S) // task.step_s
+        tiles = torch.randperm(tile_count, generator=random)[torch.arange(count) % tile_count]
+        unseen = origins >= max(panel.step_at(datetime.fromisoformat(self.model.lineage.train_end)), 0)
+        origins, tiles = origins[unseen], tiles[unseen]
+        if not len(origins):
+            return _Replay(origins, torch.empty(0, *self.model.shape), tiles)
+        core = panel.core[tiles]
+        quantiles = self.model(windows.cut(origins, tiles)).transpose(1, 2)[core]
+        return _Replay(panel.time_s(origins)[:, None].expand_as(core)[core], quantiles, panel.tiles[tiles][core])

@@ -1,0 +1,46 @@
+"""Lets an interrupted run go on. Lightning's own checkpoints count optimiser steps and epochs; ours count a budget."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+
+from traffic_tfm.training.keep_best import KeepBest
+
+
+@dataclass
+class Checkpoint(Callback):
+    """Saves at each validation check, and when the run is stopped."""
+
+    path: Path
+    best: KeepBest
+    _started: bool = False
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if self.path.exists():
+            state = torch.load(self.path, map_location="cpu", weights_only=True)
+            module.load_state_dict(state["module"])
+            for optimizer, own in zip(trainer.optimizers, state["optimizers"], strict=True):
+                optimizer.load_state_dict(own)
+            self.best.curve, self.best.weights = state["curve"], state["best"]
+            self.best.budget.done, self.best.budget.elapsed_s = state["done"], state["elapsed_s"]
+        self._started = True
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.is_global_zero and self._started:
+            state = {
+                "module": module.state_dict(),
+                "optimizers": [optimizer.state_dict() for optimizer in trainer.optimizers],
+                "curve": self.best.curve,
+                "best": self.best.weights,
+                "done": self.best.budget.done,
+                "elapsed_s": self.best.budget.elapsed_s,
+            }
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            torch.save(state, self.path.with_suffix(".part"))
+            self.path.with_suffix(".part").replace(self.path)
+
+    def on_exception(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
+        if isinstance(exception, SystemExit | KeyboardInterrupt):
+            self.on_train_epoch_end(trainer, module)

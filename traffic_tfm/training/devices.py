@@ -1,0 +1,52 @@
+"""Training on several devices, in processes of its own: DDP reruns its script, which must not be the caller's."""
+
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from traffic_tfm.errors import InputError, StoppedError
+from traffic_tfm.sequences.panel import Panel
+from traffic_tfm.training.fitted import FitOptions, Fitted, Lineage
+from traffic_tfm.training.portable import load_results, save_results, save_sequences
+
+
+def fit_on_devices(
+    panel: Panel, lineage: Lineage, options: FitOptions, start: Fitted | None, checkpoints: Path
+) -> Fitted:
+    with TemporaryDirectory() as scratch:
+        sequences, results, first = (Path(scratch, name) for name in ("sequences.pt", "results.pt", "start.pt"))
+        save_sequences(sequences, [(panel, lineage.data_sequence)])
+        if start:
+            save_results(first, [(start, lineage)])
+        given = {
+            "out": results,
+            "max-time": options.max_time_s and f"{options.max_time_s}s",
+            "max-steps": options.max_steps,
+            "train-end": lineage.train_end,
+            "validation-end": lineage.validation_end,
+            "seed": options.seed,
+            "size": options.size,
+            "devices": options.devices,
+            "init-from": start and first,
+            "checkpoints": checkpoints,
+        }
+        arguments = [f"--{name}={value}" for name, value in given.items() if value is not None]
+        status = _run([sys.executable, "-m", "traffic_tfm.training", str(sequences), "--quiet", *arguments], scratch)
+        if status:
+            raise (InputError if status == 2 else StoppedError)("Training on several devices ended early; see above.")
+        return load_results(results)[0][0]
+
+
+def _run(command: list[str], folder: str) -> int:
+    """Passes SIGTERM on, so that the run saves its state."""
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
+        if threading.current_thread() is not threading.main_thread():
+            return process.wait()
+        before = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+        try:
+            return process.wait()
+        finally:
+            signal.signal(signal.SIGTERM, before)
