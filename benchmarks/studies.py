@@ -46,16 +46,10 @@ def without_weather(panel: Panel) -> Panel:
     return replace(panel, weather=replace(panel.weather, keys=panel.weather.keys[:0]))
 
 
-def without_links(panel: Panel) -> Panel:
-    return replace(panel, neighbours=torch.full_like(panel.neighbours, -1))
-
-
 def ablation(data: DataSet) -> Table:
     """Each variant is trained anew, for the same steps from the same seed."""
     variants: dict[str, Callable[[Panel], Panel]] = {"everything": lambda panel: panel}
-    if data.panel.weather_ahead == "none":
-        variants["no links or distances"] = without_links
-    else:
+    if data.panel.weather_ahead != "none":
         variants |= {"no holidays": without_holidays, "no weather": without_weather}
     spans, lineage = data.spans, Lineage.of(data.panel, data.spans, 0)
 
@@ -179,7 +173,7 @@ def main() -> None:
     pems08, berlin, bay26, aarhus = (DataSet(given.folder / name) for name in ("pems08", "berlin", "bay26", "aarhus"))
     studies = {
         "time-to-match": [time_to_match(data) for data in (pems08, berlin, bay26, aarhus)],
-        "ablation": [ablation(data) for data in (berlin, pems08, aarhus)],
+        "ablation": [ablation(data) for data in (berlin, bay26)],
         "conditions": [conditions(data) for data in (pems08, berlin, bay26, aarhus)],
         "week-ahead": [week_ahead(berlin)],
         "fine-tuning": [fine_tuning(aarhus, bay26), fine_tuning(berlin, pems08)],

@@ -26,6 +26,7 @@ app = typer.Typer(
 
 Folder = Annotated[Path, Option("-p", "--project", metavar="DIR", help="The project folder.")]
 TaskName = Annotated[str | None, Option(metavar="NAME", help="One task; by default all.")]
+OneTask = Annotated[str | None, Option(metavar="NAME", help="By default the first.")]
 Paths = Annotated[list[str] | None, Option(metavar="PATH", help="A file, folder or glob; may repeat.")]
 MaxTime = Annotated[
     str | None, Option(metavar="5min", help="Time for fitting each task; 210s by default, 25s with --init-from.")
@@ -163,7 +164,9 @@ def backtest(
 def forecast(
     project: Folder = HERE,
     task: TaskName = None,
-    origin: Annotated[str | None, Option(metavar="T", help="By default after the last reading.")] = None,
+    origin: Annotated[
+        str | None, Option(metavar="T", help="A time, or `now`; by default after the last reading.")
+    ] = None,
     out: ForecastFile = None,
 ) -> None:
     """Forecast every segment and store the run."""
@@ -198,15 +201,54 @@ def export(
 def promote(
     version: str,
     project: Folder = HERE,
-    task: Annotated[str | None, Option(metavar="NAME", help="By default the first.")] = None,
+    task: OneTask = None,
 ) -> None:
     """Make a version the champion without a contest. MLflow records the override."""
     print(f"Version {_open(project).promote(version, task)} is the champion.")
 
 
 @app.command()
+def rollback(project: Folder = HERE, task: OneTask = None) -> None:
+    """Go back to the champion before the present one."""
+    print(f"Version {_open(project).rollback(task)} is the champion again.")
+
+
+@app.command()
+def retrain(
+    project: Folder = HERE,
+    task: TaskName = None,
+    force: Annotated[bool, Option("--force", help="Even where the model is recent and doing well.")] = False,
+) -> None:
+    """Train on the newest readings where the model is missing, old, or has lost its skill."""
+    print(*_open(project).retrain(task, force=force) or ["No model needs retraining."], sep="\n")
+
+
+@app.command()
+def monitor(project: Folder = HERE, task: TaskName = None) -> None:
+    """Score stored forecasts against the readings that have come since, and log that to MLflow."""
+    from pipelines.summaries import describe_accuracy
+
+    opened = _open(project)
+    opened.monitor(task)
+    print(describe_accuracy(opened, task), flush=True)
+    opened.report()
+
+
+@app.command()
+def weather(project: Folder = HERE) -> None:
+    """Fetch Open-Meteo's weather, where the settings name it."""
+    print(f"{_open(project).refresh_weather():,} rows of weather are new or changed.")
+
+
+@app.command()
+def compact(project: Folder = HERE) -> None:
+    """Merge the store's small files, and remove expired runs. Safe while everything else runs."""
+    print(f"Merged {_open(project).compact():,} small files.")
+
+
+@app.command()
 def status(project: Folder = HERE) -> None:
-    """Show each task's readings, model and newest forecast."""
+    """Show each task's readings, model, newest forecast and live error, and the jobs' health."""
     _print_status(_open(project))
 
 
@@ -226,7 +268,7 @@ def serve(project: Folder = HERE, host: Host = "127.0.0.1", port: Port = 8000) -
 
 @app.command()
 def schedule(project: Folder = HERE) -> None:
-    """Ingest and forecast at every step, by the clock, until stopped."""
+    """Ingest, forecast, score, retrain and compact by the clock, until stopped."""
     from pipelines.scheduler import run_schedule
 
     run_schedule(_open(project))

@@ -1,10 +1,12 @@
 """What the commands print about forecasts and projects."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from traffic_tfm import Project
+from traffic_tfm import Project, clock
 from traffic_tfm.task import QUANTILE_NAMES
 
 
@@ -56,7 +58,45 @@ def describe_status(project: Project) -> str:
             f"  model     {model}",
             f"  forecast  {forecast if pd.notna(task['forecast_origin']) else 'none; run `traffic-tfm forecast`'}",
         ]
+        if task["segments"]:
+            lines.append(f"  feed      the newest reading is {_age(task['feed_age_s'])} old")
+        if pd.notna(task["mae"]):
+            lines.append(f"  live      {_scores(task.to_dict())}")
+    for name, job in project.jobs().iterrows():
+        state = f"FAILED {job['failures']} times: {job['error'].splitlines()[-1]}" if job["failures"] else "ok"
+        lines.append(f"Job {name}: last run {_age((clock.now() - job['ended']).total_seconds())} ago, {state}")
     return "\n".join(lines)
+
+
+def describe_accuracy(project: Project, name: str | None) -> str:
+    lines = []
+    for task in project.config.select_tasks(name):
+        accuracy = project.accuracy(task.name)
+        if not (overall := accuracy.overall()):
+            lines.append(f"Task {task.name}: no stored forecast has met its readings yet.")
+            continue
+        leads, shown = accuracy.by("lead"), ["scored", "mae", "weekly_profile_mae", "coverage_80"]
+        tables = {
+            "By lead": leads.iloc[:: -(-len(leads) // 12)][["lead", *shown]],
+            "Segments with the least skill": accuracy.by("segment_id").nsmallest(5, "skill")[["segment_id", *shown]],
+        }
+        lines.append(f"Task {task.name}, since {accuracy.since:%Y-%m-%d}: {_scores(overall)}")
+        lines += [f"{title}:\n{table.round(3).to_string(index=False)}" for title, table in tables.items()]
+    return "\n".join(lines)
+
+
+def _scores(row: Mapping[Any, Any]) -> str:
+    return (
+        f"MAE {row['mae']:.3f} against the weekly profile's {row['weekly_profile_mae']:.3f}; "
+        f"{row['coverage_80']:.0%} in the 80% interval; {row['scored']:,.0f} scored"
+    )
+
+
+def _age(seconds: float) -> str:
+    size, unit = next(
+        (unit for unit in ((86400, "days"), (3600, "h"), (60, "min")) if seconds >= 2 * unit[0]), (1, "s")
+    )
+    return f"{seconds // size:,.0f} {unit}"
 
 
 def _local(time: pd.Timestamp, zone: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from http import HTTPStatus
+from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -9,10 +10,17 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from traffic_tfm.errors import InputError, NoModelError, NotFoundError, TrafficError, UnavailableError
+from traffic_tfm.errors import InputError, NoModelError, NotFoundError, TooLargeError, TrafficError, UnavailableError
 
 MEDIA_TYPE = "application/problem+json"
-STATUSES = {NotFoundError: 404, InputError: 422, NoModelError: 409, UnavailableError: 503, TrafficError: 500}
+STATUSES = {
+    NotFoundError: 404,
+    TooLargeError: 413,
+    InputError: 422,
+    NoModelError: 409,
+    UnavailableError: 503,
+    TrafficError: 500,
+}
 
 
 class Problem(BaseModel):
@@ -20,6 +28,12 @@ class Problem(BaseModel):
     title: str
     status: int
     detail: str
+
+
+PROBLEM: dict[str, Any] = {
+    "description": "What is wrong, and what to do.",
+    "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
+}
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:

@@ -3,9 +3,10 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 MAX_IDS = 10_000
+GEOJSON = "application/geo+json"
 
 
 def _checked_bbox(text: str) -> str:
@@ -48,7 +49,88 @@ class ForecastQuery(SegmentQuery):
 
 
 class ForecastRequest(ForecastQuery):
-    segment_id: Annotated[list[str], Field(max_length=MAX_IDS)] | str = Field(default=[], description="By default all.")  # type: ignore[assignment]
+    segment_id: Annotated[list[str], BeforeValidator(lambda ids: [ids] if isinstance(ids, str) else ids)] = Field(
+        default=[], max_length=MAX_IDS, description="By default all."
+    )
+
+
+class ObservationQuery(Strict):
+    segment_id: list[str] = Field(default=[], max_length=1000, description="By default all. May repeat.")
+    start: str | None = Field(default=None, description="By default a day before `end`.")
+    end: str | None = Field(default=None, description="Exclusive. By default after the newest reading.")
+
+
+class AccuracyQuery(Strict):
+    task: str | None = Field(default=None, description="By default the project's first.")
+    days: int = Field(default=7, ge=1, le=3660, description="UTC days, up to the newest with scores.")
+    segment_id: list[str] = Field(default=[], max_length=MAX_IDS, description="By default those with the least skill.")
+    limit: int = Field(default=100, ge=0, le=1_000_000, description="How many of those.")
+
+
+class Observation(BaseModel):
+    segment_id: str
+    time: datetime = Field(description="The start of the interval; local time without an offset.")
+    volume: float | None = None
+    speed: float | None = None
+    occupancy: float | None = None
+    travel_time: float | None = None
+
+
+class Observations(BaseModel):
+    observations: list[Observation]
+
+
+class Event(BaseModel):
+    event_id: str | None = None
+    segment_id: str
+    start: datetime
+    end: datetime | None
+    impact: float | str | None = Field(
+        default=None, description="The share of the road taken, or a word such as `closed`."
+    )
+    announced: datetime | None = Field(default=None, description="By default, when it arrives.")
+
+
+class Score(BaseModel):
+    scored: int
+    mae: float
+    rmse: float
+    pinball: float
+    coverage_80: float
+    coverage_90: float
+    weekly_profile_mae: float
+    skill: float | None = Field(description="The share by which the MAE is below the weekly profile's.")
+
+
+class LeadScore(Score):
+    lead: int = Field(description="1 is the step that starts at the origin.")
+
+
+class DayScore(Score):
+    day: datetime
+    model_version: str
+
+
+class SegmentScore(Score):
+    segment_id: str
+
+
+class JobHealth(BaseModel):
+    job: str
+    ended: datetime
+    last_success: datetime | None
+    failures: int = Field(description="Since the last success.")
+
+
+class LiveAccuracy(BaseModel):
+    task: str
+    since: datetime
+    feed_age_s: float | None
+    overall: Score | None = Field(description="Null until a stored forecast has met its readings.")
+    by_lead: list[LeadScore]
+    by_day: list[DayScore]
+    by_segment: list[SegmentScore]
+    jobs: list[JobHealth]
 
 
 class ForecastRow(BaseModel):

@@ -1,31 +1,35 @@
 """What the API holds in memory. Each part is loaded again when the store or the champion has changed."""
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar
 
-import geopandas as gpd
-import numpy as np
 import pandas as pd
-import shapely
+from fastapi import Depends, HTTPException, Request
 
-from traffic_tfm import NotFoundError, Project, outputs
-from traffic_tfm.errors import some
-from traffic_tfm.store.runs import Run
+from service.held import HeldRun, Network
+from traffic_tfm import Project
 from traffic_tfm.task import Task
 
 if TYPE_CHECKING:
-    from traffic_tfm.workflows.forecast import Outlook
+    from traffic_tfm.workflows.forecast import LiveModel, Outlook
+
+MAX_BUSY = {"computed": 8, "large": 8, "write": 16}  # requests of a kind in progress; together under the 40 threads
+RECHECK_S = 1.0  # on S3, how long the version of a table is trusted
 
 T = TypeVar("T")
 
 
 @dataclass
-class _Slot(Generic[T]):
+class Slot(Generic[T]):
     _held: tuple[Hashable, T] | None = None
     _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def peek(self, version: Hashable) -> T | None:
+        held = self._held
+        return held[1] if held and held[0] == version else None
 
     def get(self, version: Hashable, load: Callable[[], T]) -> T:
         with self._lock:
@@ -34,63 +38,77 @@ class _Slot(Generic[T]):
             return self._held[1]
 
 
-@dataclass(frozen=True)
-class Network:
-    segments: gpd.GeoDataFrame
-
-    @cached_property
-    def shapes(self) -> dict[str, str]:
-        return outputs.geojson_shapes(self.segments)
-
-    def within(self, bbox: tuple[float, float, float, float]) -> list[str]:
-        found = self.segments.sindex.query(shapely.box(*bbox), "intersects")
-        return list(self.segments["segment_id"].iloc[np.sort(found)])
-
-
-@dataclass(frozen=True)
-class HeldRun:
-    run: Run
-
-    @cached_property
-    def _places(self) -> dict[Hashable, np.ndarray]:
-        return dict(self.run.rows.groupby("segment_id").indices)  # type: ignore[arg-type]
-
-    def rows(self, segment_ids: list[str], strict: bool) -> pd.DataFrame:
-        unknown = [name for name in segment_ids if name not in self._places]
-        if unknown and strict:
-            raise NotFoundError(f"This run has no segment {some(map(repr, unknown))}. GET /v1/segments lists the ids.")
-        places = [self._places[name] for name in dict.fromkeys(segment_ids) if name in self._places]
-        return self.run.rows.take(np.concatenate(places) if places else [])
-
-
 class State:
     def __init__(self, project: Project) -> None:
-        self.project, self._store = project, project.workspace.store
-        names = [task.name for task in project.config.tasks]
-        self._network: _Slot[Network] = _Slot()
-        self._runs: dict[tuple[str, bool], _Slot[HeldRun]] = {
-            (name, old): _Slot() for name in names for old in (False, True)
-        }
-        self._outlooks: dict[tuple[str, bool], _Slot[Outlook]] = {key: _Slot() for key in self._runs}
+        self.project, self.store = project, project.workspace.store
+        tasks = project.config.select_tasks()
+        self._tasks = {None: tasks[0]} | {task.name: task for task in tasks}
+        self._network: Slot[Network] = Slot()
+        # Asking for an earlier origin does not push the newest out of memory.
+        kinds = [(task.name, earlier) for task in tasks for earlier in (False, True)]
+        self._listed: dict[tuple[str, bool], Slot[HeldRun]] = {kind: Slot() for kind in kinds}
+        self._runs: dict[tuple[str, bool], Slot[HeldRun]] = {kind: Slot() for kind in kinds}
+        self._models: dict[tuple[str, bool], LiveModel] = {}
+        self._computing = {kind: threading.Lock() for kind in kinds}
+        self.busy = dict.fromkeys(MAX_BUSY, 0)
 
     def task(self, name: str | None) -> Task:
-        return self.project.config.select_tasks(name)[0]
+        return self._tasks.get(name) or self.project.config.select_tasks(name)[0]
 
     def network(self) -> Network:
-        version = self._store.segments.version(), self._store.readings.sequence()
+        version = self.store.segments.stamp(RECHECK_S), len(self.store.readings.summary())
         return self._network.get(version, lambda: Network(self.project.segments()))
 
-    def run(self, task: Task, origin: pd.Timestamp | None) -> HeldRun:
-        """Asking for an earlier origin does not push the newest run out of memory."""
-        runs = self._store.runs
-        slot = self._runs[task.name, origin is not None]
-        return slot.get((runs.index.version(), origin), lambda: HeldRun(runs.get(task.name, origin)))
+    def run_at_hand(self, task: Task) -> HeldRun | None:
+        """The newest run, if it is in memory. This never waits."""
+        version = self.store.runs.index.stamp_at_hand(RECHECK_S)
+        return self._listed[task.name, False].peek((version, None))
 
-    def outlook(self, task: Task, origin: pd.Timestamp | None) -> "Outlook":
-        from traffic_tfm.workflows.forecast import Outlook  # stored forecasts are served without torch
+    def run(self, task: Task, origin: pd.Timestamp | None = None) -> HeldRun:
+        runs, kind = self.store.runs, (task.name, origin is not None)
 
-        workspace = self.project.workspace
-        version = self._store.input_version(), workspace.serving_since(task), origin
-        return self._outlooks[task.name, origin is not None].get(
-            version, lambda: Outlook.prepare(workspace, task, origin)
+        def load() -> HeldRun:
+            run_id, info = runs.listed(task.name, origin)
+            held = self._runs[kind].get(run_id, lambda: HeldRun(runs.load(run_id, info), task))
+            held.encoded  # noqa: B018  (here, and not later on the event loop)
+            return held
+
+        return self._listed[kind].get((runs.index.stamp(RECHECK_S), origin), load)
+
+    @contextmanager
+    def outlook(self, task: Task, origin: pd.Timestamp | None) -> Iterator["Outlook"]:
+        from traffic_tfm.workflows.forecast import LiveModel  # stored forecasts are served without torch
+
+        kind = task.name, origin is not None
+        with self._computing[kind]:
+            yield self._models.setdefault(kind, LiveModel(self.project.workspace, task)).outlook(origin)
+
+
+async def _state(request: Request) -> State:
+    state: State = request.app.state.held
+    return state
+
+
+Held = Annotated[State, Depends(_state)]
+
+
+@contextmanager
+def turn(state: State, kind: str) -> Iterator[None]:
+    """Refuses at once what would only queue. For the event loop, where counting needs no lock."""
+    if state.busy[kind] >= MAX_BUSY[kind]:
+        raise HTTPException(
+            429, f"{MAX_BUSY[kind]} requests like this are in progress. Try again shortly.", {"Retry-After": "1"}
         )
+    state.busy[kind] += 1
+    try:
+        yield
+    finally:
+        state.busy[kind] -= 1
+
+
+def limited(kind: str) -> Any:
+    async def take_turn(state: Held) -> AsyncIterator[None]:
+        with turn(state, kind):
+            yield
+
+    return Depends(take_turn)

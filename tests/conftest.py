@@ -1,12 +1,13 @@
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
 from pipelines.city import generate_city
 from pipelines.demo import write_project
-from tests.making import make_project
+from tests.making import SECRET, make_project
 from traffic_tfm import Project
 
 CITY_END = pd.Timestamp("2024-06-12T06:00Z")
@@ -19,6 +20,20 @@ def _smaller_validation_samples():
         patch.setattr("traffic_tfm.workflows.train.CALIBRATION_ROWS", 4000)
         patch.setattr("traffic_tfm.workflows.train.SCORING_ROWS", 6000)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _api_key(monkeypatch):
+    monkeypatch.setenv("TRAFFIC_TFM_API_KEY", SECRET)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A simulated clock. It stands still until it is set."""
+    simulated = SimpleNamespace(now=pd.Timestamp.now("UTC"))
+    simulated.set = lambda time: setattr(simulated, "now", pd.Timestamp(time))
+    monkeypatch.setattr("traffic_tfm.clock.now", lambda: simulated.now)
+    return simulated
 
 
 @pytest.fixture(scope="session")

@@ -29,6 +29,8 @@ from traffic_tfm.task import Task
 from traffic_tfm.training.fitted import Lineage
 
 COMMAND = str(Path(sys.executable).with_name("traffic-tfm"))
+SECRET = "a-long-secret-for-tests"
+KEY = {"authorization": f"Bearer {SECRET}"}
 LEVEL = Level(100.0, 50.0)
 
 

@@ -23,10 +23,10 @@ def test_a_repeated_ingest_a_copy_and_equal_rows_change_nothing(project_of):
     project = project_of({"obs1.csv": readings()})
     assert project.ingest().added == 480
     store = project.workspace.store
-    before = store.input_version()
+    before = store.readings.sequence()
     shutil.copy(project.folder / "obs1.csv", project.folder / "obs2.csv")
     os.utime(project.folder / "obs1.csv")
-    assert (project.ingest().files_read, store.input_version()) == (0, before)
+    assert (project.ingest().files_read, store.readings.sequence()) == (0, before)
     write(project.folder, {"obs3.csv": readings()[:100]})
     report = project.ingest()
     assert (report.files_read, report.added, report.corrected, store.readings.sequence()) == (1, 0, 0, 0)
@@ -69,7 +69,7 @@ def test_an_interrupted_ingest_is_finished_by_the_next(project_of, monkeypatch):
 
 
 def test_a_batch_that_fails_halfway_leaves_no_row(project_of):
-    table = Table(project_of({}).folder / "t", project_of({}).workspace.store.links.schema)
+    table = Table(str(project_of({}).folder), "t", project_of({}).workspace.store.links.schema)
 
     def frames():
         yield pd.DataFrame({"from_id": ["a"]})

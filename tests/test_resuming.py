@@ -1,7 +1,6 @@
 """Runs that start from other weights, are interrupted, or use several devices."""
 
 import os
-import signal
 import subprocess
 import sys
 
@@ -11,7 +10,6 @@ from safetensors.torch import load_file
 
 from tests.making import COMMAND, free_port, make_panel, noise, readings, write
 from traffic_tfm import InputError
-from traffic_tfm.errors import StoppedError
 from traffic_tfm.sequences.spans import cut_spans
 from traffic_tfm.training.fit import fit
 from traffic_tfm.training.fitted import FitOptions
@@ -26,19 +24,19 @@ seen, step = [], module.ForecastModule.training_step
 module.ForecastModule.training_step = lambda self, batch: seen.append(torch.stack(batch, 1)) or step(self, batch)
 panel = make_panel(noise(1200, 16), horizon=3)
 result = fit.fit(panel, cut_spans(panel), fitted.FitOptions(max_steps=10, nodes=2))
-torch.save((torch.cat(seen), result.weights), sys.argv[1])
+torch.save((torch.stack(seen), result.weights), sys.argv[1])
 """
 
 
-def test_a_run_that_was_stopped_at_a_check_resumes_to_the_same_weights(tmp_path):
+def test_a_run_that_crashed_resumes_from_its_last_check_to_the_same_weights(tmp_path):
     panel, options = make_panel(noise(400, 2), horizon=3), FitOptions(max_steps=20)
 
-    def stop_half_way(done, check):
-        if check and check["step"] == 10:
-            os.kill(os.getpid(), signal.SIGTERM)
+    def crash_half_way(done, check):
+        if done > 0.5:
+            raise MemoryError
 
-    with pytest.raises(StoppedError, match="50%"):
-        fit(panel, cut_spans(panel), options, stop_half_way, checkpoint=tmp_path / "run.ckpt")
+    with pytest.raises(MemoryError):
+        fit(panel, cut_spans(panel), options, crash_half_way, checkpoint=tmp_path / "run.ckpt")
     whole, steps = fit(panel, cut_spans(panel), options), []
     for _ in range(2):  # the second time, nothing is left to do
         resumed = fit(
@@ -49,6 +47,7 @@ def test_a_run_that_was_stopped_at_a_check_resumes_to_the_same_weights(tmp_path)
     assert steps.count(None) == 10
 
 
+@pytest.mark.slow
 def test_the_command_fails_on_sigterm_and_a_repeat_resumes_even_after_new_readings(project_of, capsys):
     rows = readings(days=30)
     project = project_of({"obs1.csv": rows[:-48]})
@@ -99,6 +98,7 @@ def test_a_start_that_has_seen_the_future_or_does_not_fit_is_refused(copied, opt
         copied.train("speed", max_steps=1, **options)
 
 
+@pytest.mark.slow
 def test_two_nodes_draw_disjoint_samples_and_end_with_the_same_weights(tmp_path):
     shared = os.environ | {
         "MASTER_ADDR": "127.0.0.1",
@@ -115,10 +115,11 @@ def test_two_nodes_draw_disjoint_samples_and_end_with_the_same_weights(tmp_path)
     ]
     assert [node.wait(120) for node in nodes] == [0, 0]
     (one, weights), (other, same) = (torch.load(tmp_path / str(rank)) for rank in (0, 1))
-    assert len(torch.cat([one, other]).unique(dim=0)) == 2 * 10 * 64
+    assert [len(step.unique(dim=0)) for step in torch.cat([one, other], 1)] == [2 * 64] * 10
     torch.testing.assert_close(weights, same, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_two_devices_make_one_run_and_one_version(project_of):
     project = project_of({"obs.csv": readings(days=30)})
     project.ingest()

@@ -187,7 +187,7 @@ def test_sequences_train_with_torch_and_lightning_alone_and_come_back_as_a_run(p
     assert str(project.workspace.tracker.version("task", "latest").version) == "1"
 
 
-def test_a_changed_task_asks_for_training_and_a_damaged_model_names_its_folder(copied):
+def test_a_changed_task_asks_for_training_and_a_damaged_model_is_fetched_again(copied):
     settings = copied.folder / "traffic.toml"
     settings.write_text(settings.read_text().replace('"3h"', '"1h"'))
     with pytest.raises(NoModelError, match="another measure, unit, step or horizon"):
@@ -196,7 +196,5 @@ def test_a_changed_task_asks_for_training_and_a_damaged_model_names_its_folder(c
     folder = next(copied.folder.glob("models/volume/1-*"))
     assert json.loads((folder / "model.json").read_text())["format"] == 1
     write(folder, {"weights.safetensors": b"broken"})
-    with pytest.raises(InputError, match="damaged"):
-        copied.forecast("volume")
-    shutil.rmtree(folder)
     assert set(copied.forecast("volume")["model_version"]) == {"1"}
+    assert (folder / "weights.safetensors").stat().st_size > 1000

@@ -9,7 +9,16 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from traffic_tfm.errors import InputError, NotFoundError, suggest
 from traffic_tfm.presets import PRESETS
-from traffic_tfm.task import MAX_HORIZON_S, MAX_HORIZON_STEPS, MEASURES, Measure, Task, check_step, parse_duration
+from traffic_tfm.task import (
+    DAY_S,
+    MAX_HORIZON_S,
+    MAX_HORIZON_STEPS,
+    MEASURES,
+    Measure,
+    Task,
+    check_step,
+    parse_duration,
+)
 
 CONFIG_NAME = "traffic.toml"
 OWN_FOLDERS = ("store", "models", "mlflow", "reports", "cache")
@@ -56,7 +65,9 @@ class Settings(BaseModel):
 class Source(Settings):
     """Files that share a layout. Column names match whatever their case, accents and punctuation."""
 
-    paths: Names
+    paths: Names = []
+    url: Annotated[str, Field(pattern=r"^https?://[^/\s]\S*$")] | None = None
+    token_variable: str | None = None  # the environment variable with the URL's bearer token
     sheet: str | None = None
     header: list[str] = []
     encoding: str | None = None
@@ -212,6 +223,11 @@ class TaskSettings(Settings):
 class Schedule(Settings):
     every: Annotated[Seconds, Field(gt=0)] | None = None
     wait: Seconds = 30
+    export: Annotated[str, Field(pattern=r"\.(csv|parquet|geojson|gpkg)$")] | None = None
+    retrain: bool = True
+    retrain_every: Annotated[Seconds, Field(gt=0)] = 7 * DAY_S
+    retrain_time: Annotated[Seconds, Field(gt=0)] = 180
+    keep_runs: Seconds = 7 * DAY_S
 
 
 class Mlflow(Settings):
@@ -224,6 +240,7 @@ class Config(Settings):
     country: str | None = None
     step: Step
     description: str | None = None
+    store: str | None = None
     future_weather: bool | None = None
     trusted_segments: Names = []
     observations: Annotated[list[ObservationSource], BeforeValidator(_listed), Field(min_length=1)]
@@ -241,10 +258,17 @@ class Config(Settings):
     def _tasks_fit_the_readings(self) -> Self:
         if len({task.name.lower() for task in self.tasks}) < len(self.tasks):
             raise ValueError("two tasks have the same name.")
+        for source in self.sources:
+            if not (source.paths or source.url):
+                raise ValueError("a block of files has neither `paths` nor `url`. Add one.")
         for task in self.tasks:
             if task.step % self.step:
                 raise ValueError(f"the step of task {task.name!r} must be a multiple of the readings' `step`.")
         return self
+
+    @property
+    def sources(self) -> list[Source]:
+        return [*self.observations, *self.segments, *self.links, *self.weather, *self.events, *self.calendars]
 
     @property
     def has_events(self) -> bool:

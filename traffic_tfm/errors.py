@@ -17,6 +17,14 @@ class NotFoundError(InputError):
     """A task, segment, model version or forecast run does not exist."""
 
 
+class TooLargeError(InputError):
+    """Input passes a stated limit."""
+
+
+class DamagedModelError(InputError):
+    """A model's files are missing or not as they were written."""
+
+
 class NoModelError(TrafficError):
     """Nothing has been trained yet."""
 

@@ -1,5 +1,6 @@
 """Frames as CSV, Parquet, GeoJSON and GeoPackage, for files and for the API."""
 
+import errno
 import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from traffic_tfm.errors import InputError
+from traffic_tfm.errors import InputError, UnavailableError
 
 if TYPE_CHECKING:
     import geopandas as gpd
@@ -31,15 +32,23 @@ def check_output(path: Path, suffixes: tuple[str, ...]) -> None:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """A full disk is the machine's failure, and any other refusal the user's."""
+    try:
+        yield
+    except OSError as error:
+        kind = UnavailableError if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else InputError
+        raise kind(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to. It takes the place of `path` only once it is whole."""
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
             yield Path(scratch, path.name)
             Path(scratch, path.name).replace(path)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from traffic_tfm import outputs
+from traffic_tfm import clock, outputs
 from traffic_tfm.errors import NoModelError
 from traffic_tfm.task import parse_duration
 from traffic_tfm.workspace import Workspace
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import geopandas as gpd
 
     from traffic_tfm.quality.report import IngestReport
+    from traffic_tfm.workflows.accuracy import Accuracy
     from traffic_tfm.workflows.backtest import Backtest
     from traffic_tfm.workflows.train import Trained
 
@@ -72,9 +73,16 @@ class Project:
 
     def ingest(self) -> "IngestReport":
         """Reads new and changed files into the store. It is safe to repeat."""
-        from traffic_tfm.workflows.ingest import ingest
+        from traffic_tfm.workflows.feed import ingest_all
 
-        return ingest(self.workspace)
+        return ingest_all(self.workspace)
+
+    def refresh_weather(self) -> int:
+        """Fetches Open-Meteo's weather where the settings name it, and counts the new and changed rows."""
+        from traffic_tfm.sources.findings import Findings
+        from traffic_tfm.workflows.reference import fetch_weather
+
+        return fetch_weather(self.workspace, Findings())
 
     def train(
         self,
@@ -97,6 +105,14 @@ class Project:
         ends = self.time(train_end, "train end"), self.time(validation_end, "validation end")
         start = None if init_from is None else str(init_from)
         return [train(self.workspace, selected, options, *ends, start) for selected in self.config.select_tasks(task)]
+
+    def retrain(self, task: str | None = None, *, force: bool = False) -> "list[Trained]":
+        """Trains, on the newest readings, the tasks whose model is missing, old, or has lost its skill."""
+        from traffic_tfm.workflows.train import retrain
+
+        return list(
+            filter(None, (retrain(self.workspace, selected, force) for selected in self.config.select_tasks(task)))
+        )
 
     def register(self, results: PathLike) -> "list[Trained]":
         """As the end of `train`, for models that were trained elsewhere on exported sequences."""
@@ -130,16 +146,22 @@ class Project:
             ]
 
     def forecast(self, task: str | None = None, *, origin: Time = None, out: PathLike | None = None) -> pd.DataFrame:
-        """Forecasts every segment from `origin`, by default after the last reading, and stores the run."""
+        """Forecasts every segment from `origin`, or `now` by the clock, by default after the last reading; stores
+        the run.
+        """
         from traffic_tfm.workflows.champion import follow_registry
-        from traffic_tfm.workflows.forecast import Outlook
+        from traffic_tfm.workflows.forecast import LiveModel
 
         if out:
             outputs.check_output(Path(out), outputs.TABULAR + outputs.SPATIAL)
-        time, runs = self.time(origin, "origin"), []
+        time, runs = None if origin == "now" else self.time(origin, "origin"), []
         for selected in self.config.select_tasks(task):
             follow_registry(self.workspace, selected)
-            runs.append(Outlook.prepare(self.workspace, selected, time).forecast())
+            runs.append(
+                LiveModel(self.workspace, selected)
+                .outlook(clock.now() if origin == "now" else time, origin != "now")
+                .forecast()
+            )
         rows = pd.concat([run.rows for run in runs], ignore_index=True)
         if out:
             outputs.write_frame(rows, Path(out), self.workspace.store.geo_segments())
@@ -166,6 +188,40 @@ class Project:
         from traffic_tfm.workflows.champion import promote
 
         return promote(self.workspace, self.config.select_tasks(task)[0], str(version))
+
+    def rollback(self, task: str | None = None) -> str:
+        """Makes the champion before the present one serve again, for one task, by default the first."""
+        from traffic_tfm.workflows.champion import rollback
+
+        return rollback(self.workspace, self.config.select_tasks(task)[0])
+
+    def monitor(self, task: str | None = None) -> int:
+        """Scores the stored forecasts against the readings that have come since, and counts the newly scored."""
+        from traffic_tfm.workflows.monitor import score_live
+
+        return sum(score_live(self.workspace, selected) for selected in self.config.select_tasks(task))
+
+    def accuracy(self, task: str | None = None, *, days: int = 7) -> "Accuracy":
+        """The live scores of one task, by default the first."""
+        from traffic_tfm.workflows.accuracy import Accuracy
+
+        return Accuracy.of(self.workspace, self.config.select_tasks(task)[0], days)
+
+    def report(self) -> None:
+        """Logs the live scores, the feed's age and failing jobs to MLflow."""
+        from traffic_tfm.workflows.status import report_to_mlflow
+
+        report_to_mlflow(self.workspace)
+
+    def compact(self) -> int:
+        """Merges the store's small files and removes expired runs. Counts the files merged."""
+        from traffic_tfm.workflows.compact import compact
+
+        return compact(self.workspace)
+
+    def jobs(self) -> pd.DataFrame:
+        """A row for each scheduled job: its last attempt, its last success, and the failures since."""
+        return self.workspace.store.jobs.health()
 
     def status(self) -> pd.DataFrame:
         """A row for each task: its readings, the model that serves and the newest forecast."""
@@ -205,9 +261,9 @@ class Project:
     def model_input(self, task: str | None = None, *, origin: Time = None) -> pd.DataFrame:
         """The rows from which the registered model, loaded with `mlflow.pyfunc`, gives the project's forecast."""
         from traffic_tfm.tracking.pyfunc import model_input
-        from traffic_tfm.workflows.forecast import Outlook
+        from traffic_tfm.workflows.forecast import LiveModel
 
-        outlook = Outlook.prepare(self.workspace, self.config.select_tasks(task)[0], self.time(origin, "origin"))
+        outlook = LiveModel(self.workspace, self.config.select_tasks(task)[0]).outlook(self.time(origin, "origin"))
         return model_input(outlook.windows, outlook.windows.panel.step_at(outlook.origin))
 
     def time(self, value: Time, what: str = "time") -> pd.Timestamp | None:

@@ -1,15 +1,19 @@
 """A project folder: its settings, its store, and its local copies of models."""
 
 import json
+import os
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from filelock import FileLock
+
 from traffic_tfm.config import load_config
-from traffic_tfm.errors import NoModelError
+from traffic_tfm.errors import DamagedModelError, InputError, NoModelError, UnavailableError
 from traffic_tfm.outputs import replacing
+from traffic_tfm.progress import say
 from traffic_tfm.store.store import Store
 from traffic_tfm.task import Task
 from traffic_tfm.tracking.location import Location
@@ -19,6 +23,7 @@ if TYPE_CHECKING:
     from traffic_tfm.tracking.tracker import Tracker
 
 BASELINE = "baseline"
+STORE_VARIABLE = "TRAFFIC_TFM_STORE"
 
 
 def copy_name(version: object, run_id: str) -> str:
@@ -32,7 +37,10 @@ class Workspace:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.expanduser().resolve()
         self.config = load_config(self.folder)
-        self.store = Store(self.folder / "store")
+        root = os.environ.get(STORE_VARIABLE) or self.config.store or "store"
+        if "://" in root and not root.startswith("s3://"):
+            raise InputError("The store is a folder or an address such as s3://bucket/prefix. Correct `store`.")
+        self.store = Store(root.rstrip("/") if "://" in root else str(self.folder / Path(root).expanduser()))
         self.mlflow = Location(self.folder / "mlflow", self.config.mlflow.tracking_uri)
 
     @cached_property
@@ -43,6 +51,10 @@ class Workspace:
 
     def model_folder(self, task: Task, name: str) -> Path:
         return self.folder / "models" / task.name / name
+
+    def switching(self, task: Task) -> FileLock:
+        """Held while a version is registered, or while the alias and what serves may disagree."""
+        return FileLock(self.model_folder(task, ".lock"))
 
     def serving(self, task: Task) -> str | None:
         """The name of the copy that serves, or None before any training. It is known without MLflow."""
@@ -57,8 +69,11 @@ class Workspace:
     def serving_card(self, task: Task) -> dict[str, Any]:
         """The description of what serves, read without torch; empty where no model fits the task."""
         path = self.model_folder(task, str(self.serving(task))) / "model.json"
-        card = json.loads(path.read_text()) if path.exists() else {}
-        return card if card and self._fits(task, Task(**card["lineage"]["task"]), card["unit"]) else {}
+        try:
+            card = json.loads(path.read_text())
+            return dict(card) if self._fits(task, Task(**card["lineage"]["task"]), card["unit"]) else {}
+        except (OSError, ValueError, KeyError, TypeError):
+            return {}
 
     def _fits(self, task: Task, trained_for: Task, unit: str | None) -> bool:
         return trained_for == task and unit in (None, self.config.unit(task.measure))
@@ -69,20 +84,30 @@ class Workspace:
             part.write_text(name)
 
     def serving_model(self, task: Task) -> "Model":
-        return self.model(task, self.serving(task) or BASELINE)
+        """While the champion's copy is damaged and MLflow cannot replace it, the baseline stands in."""
+        name = self.serving(task) or BASELINE
+        try:
+            return self.model(task, name)
+        except (DamagedModelError, UnavailableError) as error:
+            if name == BASELINE or not self.model_folder(task, BASELINE).exists():
+                raise
+            say(f"{error} A baseline serves meanwhile.")
+            return self.model(task, BASELINE)
 
     def model(self, task: Task, name: str) -> "Model":
-        """From the local copy, which is fetched from MLflow if it is missing."""
+        """From the local copy, which is fetched from MLflow if it is missing or damaged."""
         from traffic_tfm.forecasting.model import Model
 
-        folder = self.model_folder(task, name)
-        if not folder.exists():
+        folder, unit = self.model_folder(task, name), self.config.unit(task.measure)
+        try:
+            model = Model.load(folder)
+        except DamagedModelError:
             if name == BASELINE:
-                raise NoModelError(f"Task {task.name!r} has no model yet. Run `traffic-tfm train`.")
+                raise NoModelError(f"Task {task.name!r} has no model yet. Run `traffic-tfm train`.") from None
             version, _, run_id = name.partition("-")
             with TemporaryDirectory() as scratch:
-                replace(Model.load(self.tracker.download(run_id, Path(scratch))), version=version).save(folder)
-        model, unit = Model.load(folder), self.config.unit(task.measure)
+                model = replace(Model.load(self.tracker.download(run_id, Path(scratch))), version=version)
+            model.save(folder)
         if not self._fits(task, model.lineage.task, model.unit):
             raise NoModelError(
                 f"Model {model.version} was trained for another measure, unit, step or horizon than task "

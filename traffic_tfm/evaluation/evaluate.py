@@ -1,7 +1,7 @@
 """Scores a model beside the baselines, on the same rows."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -13,6 +13,8 @@ from traffic_tfm.forecasting.forecasters import BASELINES
 from traffic_tfm.forecasting.health import SUSPECT
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Batch, Request, predict, to_frame
+from traffic_tfm.forecasting.recent_errors import RecentErrors
+from traffic_tfm.sequences.arrivals import Revisions
 from traffic_tfm.sequences.windows import KNOWN, Windows
 from traffic_tfm.task import MEDIAN
 
@@ -73,13 +75,19 @@ def evaluate(
     trusted: Collection[str] = (),
     on_rows: Callable[[pd.DataFrame], None] | None = None,
     on_progress: Callable[[float], None] = lambda _: None,
+    revisions: Revisions | None = None,
 ) -> Scores:
     """Every valid reading before step `stop` is scored.
 
     `on_rows` gets the forecasts with `actual` and the baselines.
+    With `revisions`, each origin sees the readings as they then were.
     """
     scorer, done = Scorer(), 0
-    for batch in predict(model, windows, request, trusted):
+    for batch in (
+        _as_known(model, windows, request, trusted, revisions)
+        if revisions
+        else predict(model, windows, request, trusted)
+    ):
         actual = batch.rows(windows.targets(batch.request.origins, batch.request.tiles, stop))
         baselines = {name: batch.rows(baseline(batch.window)[..., MEDIAN]) for name, baseline in BASELINES.items()}
         scorer.add({"model": batch.quantiles, **baselines}, actual, _slices(batch, windows, actual))
@@ -88,6 +96,17 @@ def evaluate(
         done += len(batch.request.origins)
         on_progress(done / len(request.origins))
     return Scores(scorer.by_slice(), scorer.by_lead())
+
+
+def _as_known(
+    model: Model, final: Windows, request: Request, trusted: Collection[str], revisions: Revisions
+) -> Iterator[Batch]:
+    windows, errors = Windows(replace(final.panel, values=final.panel.values.clone()), final.level), RecentErrors(model)
+    for places, news in revisions.until(request.origins):
+        if len(news.steps):
+            windows.write(news.steps, news.segments, news.values)
+            errors.forget(float(windows.panel.time_s(news.steps.min())))
+        yield from predict(model, windows, request[places], trusted, errors)
 
 
 def _slices(batch: Batch, windows: Windows, actual: Tensor) -> dict[str, Tensor]:

@@ -27,7 +27,7 @@ class Scorer:
         for name, forecast in forecasts.items():
             if not forecast.isfinite().all():
                 raise InvalidForecastError(f"The forecast of {name} is not finite, so it cannot be scored.")
-            sums = masks @ _terms(forecast, actual).transpose(0, 1).double()  # H, slice, SUMS
+            sums = masks @ terms(forecast, actual).transpose(0, 1).double()  # H, slice, SUMS
             for place, slice_name in enumerate(slices):
                 self._sums[slice_name, name] = self._sums[slice_name, name] + sums[:, place]
 
@@ -46,14 +46,15 @@ class Scorer:
         return _metrics(leads, ["forecaster", "lead"])
 
 
-def _terms(forecast: Tensor, actual: Tensor) -> Tensor:
-    error = actual - (forecast[..., MEDIAN] if forecast.ndim == 3 else forecast)
-    terms = [torch.ones_like(error), error.abs(), error.square(), actual]
-    if forecast.ndim == 3:
+def terms(forecast: Tensor, actual: Tensor) -> Tensor:
+    """(..., SUMS) for quantiles; points have only the first four."""
+    error = actual - (forecast[..., MEDIAN] if forecast.ndim > actual.ndim else forecast)
+    each = [torch.ones_like(error), error.abs(), error.square(), actual]
+    if forecast.ndim > actual.ndim:
         errors = actual[..., None] - forecast
-        terms.append((errors * (errors.new_tensor(QUANTILES) - (errors < 0).float())).mean(-1))
-        terms += [((errors[..., low] >= 0) & (errors[..., high] <= 0)).float() for low, high in ((1, 3), (0, 4))]
-    return torch.stack(terms, -1)
+        each.append((errors * (errors.new_tensor(QUANTILES) - (errors < 0).float())).mean(-1))
+        each += [((errors[..., low] >= 0) & (errors[..., high] <= 0)).float() for low, high in ((1, 3), (0, 4))]
+    return torch.stack(each, -1)
 
 
 def _metrics(sums: Mapping[tuple[str, Any], Tensor], names: list[str]) -> pd.DataFrame:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from traffic_tfm.sequences.windows import KNOWN, RECENT_STEPS, Window
+from traffic_tfm.sequences.windows import KNOWN, RECENT_STEPS, Window, observed
 
 REASONS = ("stale_input", "no_history", "suspect_sensor", "weather_missing", "baseline")
 SUSPECT = 1 << REASONS.index("suspect_sensor")
@@ -17,7 +17,7 @@ def reasons_text(bits: int) -> str:
 
 def degraded(window: Window, measure: str, trusted: Tensor, needs_weather: bool, is_baseline: bool) -> Tensor:
     """B, N: one bit for each of REASONS."""
-    seen = window.recent.clamp(1, 1).nan_to_num()
+    seen = observed(window.recent)
     no_history = (window.reporting == 0) & (seen.sum(1) == 0)
     flags = [
         _stale(window, seen) & ~no_history,

@@ -1,19 +1,20 @@
 """A forecaster that is ready to use, and its files: JSON and safetensors, never a pickle."""
 
+import hashlib
 import json
 import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save
 from torch import Tensor
 
-from traffic_tfm.errors import InputError
+from traffic_tfm.errors import DamagedModelError, InputError
 from traffic_tfm.forecasting.forecasters import BASELINES
 from traffic_tfm.model.config import ModelConfig
 from traffic_tfm.model.transformer import TrafficTransformer
+from traffic_tfm.outputs import replacing
 from traffic_tfm.sequences.windows import Level, Window
 from traffic_tfm.task import QUANTILES
 from traffic_tfm.training.fitted import Lineage
@@ -31,6 +32,7 @@ class Model:
     unit: str | None
     network: TrafficTransformer | None
     factors: Tensor | None = None  # from the validation span; without them, nothing is calibrated
+    skill: float = 0.0  # the share by which it beat the weekly profile there
 
     def __call__(self, window: Window) -> Tensor:
         """Before calibration."""
@@ -51,34 +53,41 @@ class Model:
         return self.lineage.weather_ahead != "none"
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
+        weights = save(self.network.state_dict()) if self.network else b""
         card = {
             "format": FORMAT,
             "version": self.version,
             "lineage": asdict(self.lineage),
             "level": asdict(self.level),
             "unit": self.unit,
+            "skill": self.skill,
             "network": asdict(self.network.config) if self.network else None,
+            "weights_sha256": hashlib.sha256(weights).hexdigest(),
             "factors": None if self.factors is None else self.factors.tolist(),
         }
-        if self.network:
-            save_file(self.network.state_dict(), folder / "weights.safetensors")
-        (folder / "model.part").write_text(json.dumps(card, indent=1))
-        (folder / "model.part").replace(folder / "model.json")
+        for name, content in (("weights.safetensors", weights), ("model.json", json.dumps(card, indent=1).encode())):
+            if content:
+                with replacing(folder / name) as part:
+                    part.write_bytes(content)
 
     @classmethod
     def load(cls, folder: Path) -> "Model":
         try:
             card = json.loads((folder / "model.json").read_text())
-            network = card["network"] and load_network(
-                ModelConfig(**card["network"]), load_file(folder / "weights.safetensors")
-            )
+            if card["format"] > FORMAT:
+                raise InputError(
+                    f"{folder} has format {card['format']}, and this release reads {FORMAT}. Upgrade traffic-tfm."
+                )
+            weights = (folder / "weights.safetensors").read_bytes() if card["network"] else b""
+            if hashlib.sha256(weights).hexdigest() != card["weights_sha256"]:
+                raise ValueError("its weights have changed")
+            network = card["network"] and load_network(ModelConfig(**card["network"]), load(weights))
             factors = card["factors"] and torch.tensor(card["factors"])
             lineage, level = Lineage.parse(card["lineage"]), Level(**card["level"])
-            return cls(card["version"], lineage, level, card["unit"], network, factors)
-        except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
-            raise InputError(
-                f"The model in {folder} is damaged ({error}). Delete that folder; it is fetched again from MLflow."
+            return cls(card["version"], lineage, level, card["unit"], network, factors, card["skill"])
+        except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+            raise DamagedModelError(
+                f"The model in {folder} is damaged ({error}). Train again, or promote another version."
             ) from None
 
 

@@ -117,13 +117,18 @@ def predict(
 
 
 def to_frame(
-    model: Model, panel: Panel, batches: Iterable[Batch], extra: dict[str, Tensor] | None = None
+    model: Model,
+    panel: Panel,
+    batches: Iterable[Batch],
+    extra: dict[str, Tensor] | None = None,
+    with_profile: bool = False,
 ) -> pd.DataFrame:
     """Forecast rows by origin, segment and time. `extra` columns are (R, H), in the order of the batches."""
-    parts = [(batch.origin, batch.segment, batch.quantiles, batch.degraded) for batch in batches]
-    origin, segment, quantiles, flags = (torch.cat(part) for part in zip(*parts, strict=True))
+    parts = [(b.origin, b.segment, b.quantiles, b.degraded, b.rows(b.window.weekly_profile())) for b in batches]
+    origin, segment, quantiles, flags, profile = (torch.cat(part) for part in zip(*parts, strict=True))
+    extra = (extra or {}) | ({"weekly_profile": profile} if with_profile else {})
     order, horizon = (origin * len(panel.segment_ids) + segment).argsort(), panel.task.horizon
-    numbers = dict(zip(QUANTILE_NAMES, quantiles.unbind(-1), strict=True)) | (extra or {})
+    numbers = dict(zip(QUANTILE_NAMES, quantiles.unbind(-1), strict=True)) | extra
     reasons = pd.Index([health.reasons_text(bits) for bits in range(1 << len(health.REASONS))])
     columns = {
         "segment_id": pd.Index(panel.segment_ids, dtype="str")[segment[order].numpy().repeat(horizon)],
@@ -136,4 +141,4 @@ def to_frame(
         "degraded": reasons[flags[order].numpy().repeat(horizon)],
     }
     rounded = {name: values[order].flatten().numpy().astype(np.float64).round(3) for name, values in numbers.items()}
-    return pd.DataFrame(columns | rounded)[[*FORECAST_COLUMNS, *(extra or {})]]
+    return pd.DataFrame(columns | rounded)[[*FORECAST_COLUMNS, *extra]]

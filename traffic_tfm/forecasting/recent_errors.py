@@ -1,11 +1,12 @@
 """Refreshes a model's calibration each day, by replaying it on a fixed sample of the week before.
 
-The factors depend on the model and on earlier readings alone, so every interface arrives at the same ones.
+Replays are shown no weather or works, since what was known of those then may be gone. So the factors depend on
+the model, the calendar and earlier readings alone, and every interface arrives at the same ones.
 Days are counted from 1970 in UTC.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 
@@ -15,7 +16,7 @@ from torch import Tensor
 from traffic_tfm.forecasting.calibration import conformity, fit_factors
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.parallel import side_by_side
-from traffic_tfm.sequences.windows import Windows, replayed_days
+from traffic_tfm.sequences.windows import KNOWN, Windows, replayed_days
 from traffic_tfm.task import DAY_S
 
 ROWS_PER_DAY = 1500
@@ -48,7 +49,7 @@ class RecentErrors:
 
     def forget(self, changed_s: float) -> None:
         """Inputs changed from this instant on."""
-        day = changed_s // DAY_S
+        day = changed_s // DAY_S if math.isfinite(changed_s) else changed_s
         self._replays = {known: replay for known, replay in self._replays.items() if known < day}
         self._factors = {known: factors for known, factors in self._factors.items() if known <= day}
 
@@ -87,5 +88,8 @@ class RecentErrors:
         if not len(origins):
             return _Replay(origins, torch.empty(0, *self.model.shape), tiles)
         core = panel.core[tiles]
-        quantiles = self.model(windows.cut(origins, tiles)).transpose(1, 2)[core]
+        window, kept = windows.cut(origins, tiles), torch.tensor([name == "works_available" for name in KNOWN])
+        quantiles = self.model(
+            replace(window, known=window.known * kept, known_past=window.known_past * kept)
+        ).transpose(1, 2)[core]
         return _Replay(panel.time_s(origins)[:, None].expand_as(core)[core], quantiles, panel.tiles[tiles][core])

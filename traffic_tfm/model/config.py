@@ -6,6 +6,7 @@ from typing import Any
 
 from traffic_tfm.errors import InputError, suggest
 
+GROUP = 8  # segments that attend to each other in training
 SIZES: dict[str, dict[str, Any]] = {
     "small": {"width": 64, "heads": 4, "feed_forward": 128, "encoder_layers": 2, "decoder_layers": 1},
     "base": {"width": 128, "heads": 4, "feed_forward": 256, "encoder_layers": 3, "decoder_layers": 2, "dropout": 0.1},

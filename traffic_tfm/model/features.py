@@ -13,7 +13,7 @@ from torch import Tensor
 from traffic_tfm.model.config import ModelConfig
 from traffic_tfm.sequences.day_flags import DAY_FLAGS
 from traffic_tfm.sequences.panel import ROAD_ATTRIBUTES
-from traffic_tfm.sequences.windows import BIN_WIDTHS, BINS, KNOWN, LAGS, RECENT_STEPS, Window, first_finite
+from traffic_tfm.sequences.windows import BIN_WIDTHS, BINS, KNOWN, LAGS, RECENT_STEPS, Window, first_finite, observed
 
 HARMONICS = 8
 LIMIT = 20.0  # spreads from the mean; a broken reading cannot push a feature further
@@ -38,12 +38,11 @@ class Features:
     last: Tensor  # B, N
     lateness: Tensor  # B, N; log(1 + steps since the last reading)
     present: Tensor  # B, N; segments that others may attend to
-    relations: Tensor  # B, N, N
 
 
 def scale(values: Tensor, window: Window) -> Tensor:
     """Takes B, steps, N."""
-    return ((values - window.mean[:, None]) / window.spread[:, None]).clamp(-LIMIT, LIMIT)
+    return ((values - window.mean[:, None]) / window.spread[:, None]).clamp_(-LIMIT, LIMIT)
 
 
 def by_token(steps: Tensor, patch: int) -> Tensor:
@@ -55,7 +54,7 @@ def by_token(steps: Tensor, patch: int) -> Tensor:
 def features(window: Window, config: ModelConfig) -> Features:
     patch = config.patch
     recent = scale(window.recent, window)
-    seen = recent.clamp(1, 1).nan_to_num()
+    seen = observed(recent)
     count = _bin_sums(seen)
     level = _bin_sums(recent.nan_to_num()) / count.clamp_min(1)
     surprise = _bin_sums((recent - scale(window.usual, window)).nan_to_num()) / count.clamp_min(1)
@@ -64,11 +63,15 @@ def features(window: Window, config: ModelConfig) -> Features:
     past_days = window.past_day_flags.float().unflatten(1, (-1, BINS)).mean(2).transpose(0, 1)
     past_days = past_days[:, :, None].expand(-1, -1, recent.shape[2], -1)
 
-    lags = ((window.lags - window.mean[:, None, :, None]) / window.spread[:, None, :, None]).clamp(-LIMIT, LIMIT)
+    lags = (
+        ((window.lags - window.mean[:, None, :, None]) / window.spread[:, None, :, None])
+        .clamp_min_(-LIMIT)
+        .clamp_max_(LIMIT)
+    )
     usual = first_finite(lags[..., 0], lags[..., LAGS.index("last_day")]).nan_to_num()[..., None]
     departures = (lags[..., 1:] - usual).nan_to_num()
     lag_range = (window.lag_range / window.spread[:, None]).nan_to_num().clamp_max(LIMIT)[..., None]
-    has_lags = lags[..., [0, LAGS.index("weekly_median")]].clamp(1, 1).nan_to_num()
+    has_lags = observed(lags[..., [0, LAGS.index("weekly_median")]])
 
     newest, age = window.newest()
     last = scale(newest[:, None], window)[:, 0].nan_to_num()
@@ -94,7 +97,6 @@ def features(window: Window, config: ModelConfig) -> Features:
         last=last,
         lateness=age.log1p(),
         present=window.reporting > 0,
-        relations=window.relations,
     )
 
 
@@ -120,7 +122,7 @@ def _smoothed(steps: Tensor) -> Tensor:
 
 
 def _squash(known: Tensor) -> Tensor:
-    return known.sqrt().clamp_max(3)
+    return ((known + 2**-20).sqrt_() - 2**-10).clamp_max_(3)  # zero stays zero, without the CPU's slow root of it
 
 
 def _static(window: Window, age: Tensor, config: ModelConfig) -> Tensor:

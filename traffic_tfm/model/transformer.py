@@ -13,9 +13,8 @@ import torch.nn.functional as F  # noqa: N812
 from torch import Tensor, nn
 
 from traffic_tfm.model import features as inputs
-from traffic_tfm.model.config import ModelConfig
+from traffic_tfm.model.config import GROUP, ModelConfig
 from traffic_tfm.model.features import Features
-from traffic_tfm.network.relations import BANDS, FIRST, ITSELF, RELATIONS
 from traffic_tfm.sequences.day_flags import DAY_FLAGS
 from traffic_tfm.sequences.windows import BIN_WIDTHS, KNOWN, Window
 from traffic_tfm.task import MEDIAN, QUANTILES
@@ -39,7 +38,6 @@ class TrafficTransformer(nn.Module):
         self.embed_newest = nn.Linear(width, width)
         encoding = positional_encoding(ENCODER_TOKENS + config.decoder_tokens, width)
         self.register_buffer("position", 0.3 * encoding[:, None, None], persistent=False)
-        self.relation_bias = RelationBias(config.heads)
         self.encoder = nn.ModuleList(EncoderLayer(config) for _ in range(config.encoder_layers))
         self.decoder = nn.ModuleList(DecoderLayer(config) for _ in range(config.decoder_layers))
         self.encoder_norm, self.decoder_norm = nn.LayerNorm(width), nn.LayerNorm(width)
@@ -79,7 +77,7 @@ class TrafficTransformer(nn.Module):
         calendar = self.embed_calendar(features.calendar)
         x = torch.stack([embed(past) for embed, past in zip(self.embed_past, features.past, strict=True)])
         x = x + (self.position[:ENCODER_TOKENS] + calendar[0]) + self.embed_static(features.static)
-        bias = self.relation_bias(features.relations, features.present)
+        bias = segment_bias(features.present)
         for layer in self.encoder:
             x = layer(x, bias)
         memory = self.encoder_norm(x)
@@ -125,30 +123,6 @@ class EncoderLayer(nn.Module):
         older, newest = x.split([ENCODER_TOKENS - 1, 1])
         newest = self.around_segments(newest[0].transpose(0, 1), lambda h: self.across_segments(h, h, bias=bias))
         return self.around_feed_forward(torch.cat([older, newest.transpose(0, 1)[None]]), self.feed_forward)
-
-
-class RelationBias(nn.Module):
-    """Tells attention across segments who lies ahead, behind or near, and how far: a score for each head."""
-
-    prior: Tensor
-
-    def __init__(self, heads: int) -> None:
-        super().__init__()
-        self.learned = nn.Parameter(torch.zeros(heads, RELATIONS))
-        # Of every four heads, one starts out looking ahead, one behind, one nearby, and one everywhere.
-        by_kind = torch.tensor([[4.0, 0, 3, 0, 1], [0, 4, 0, 3, 1], [2, 2, 2, 2, 3], [0, 0, 0, 0, 0]])
-        prior = F.pad(by_kind.repeat_interleave(BANDS, 1), (FIRST, 0)).repeat(heads // 4, 1)
-        self.register_buffer("prior", prior, persistent=False)
-
-    def forward(self, relations: Tensor, present: Tensor) -> Tensor:
-        """B, heads, N, N. A segment always sees itself, so no row is empty."""
-        scores = self.prior + 3 * self.learned
-        # The unrelated weigh the same together, whether they are a training group's few or a tile's many.
-        crowd = math.log(max(relations.shape[1] / 8, 1))
-        scores = torch.cat([scores[:, :1] - crowd, scores[:, 1:], torch.full_like(scores[:, :1], -math.inf)], 1)
-        hidden = ~present[:, None] & (relations != ITSELF)
-        index = relations.masked_fill(hidden, RELATIONS).flatten().int()
-        return scores.index_select(1, index).unflatten(1, relations.shape).transpose(0, 1)
 
 
 class DecoderLayer(nn.Module):
@@ -226,6 +200,17 @@ def attend(q: Tensor, k: Tensor, v: Tensor, causal: bool, bias: Tensor | None) -
     parts = zip(*(h.permute(1, 2, 0, 3).split(32_768) for h in (q, k, v)), strict=True)  # CUDA's batch limit is 65,535
     out = [F.scaled_dot_product_attention(q, k, v, bias, is_causal=causal) for q, k, v in parts]
     return torch.cat(out).permute(2, 0, 1, 3)
+
+
+def segment_bias(present: Tensor) -> Tensor:
+    """B, 1, N, N: a segment attends to itself and to those that report.
+
+    The others together weigh the same, whether they are a training group's few or a tile's many.
+    """
+    count = present.shape[1]
+    bias = torch.where(present, -math.log(max(count / GROUP, 1)), -math.inf)[:, None, None].repeat(1, 1, count, 1)
+    bias.diagonal(dim1=2, dim2=3).zero_()
+    return bias
 
 
 class FeedForward(nn.Sequential):

@@ -8,7 +8,7 @@ from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.spatial import KDTree
 
-TILE_CORE = 128
+TILE_CORE = 192
 TILE_RIM = 16
 SMALLEST_AREA = 8
 

@@ -10,7 +10,6 @@ import torch
 from numpy.typing import NDArray
 
 from traffic_tfm.errors import InputError
-from traffic_tfm.network.neighbours import find_neighbours
 from traffic_tfm.network.space import centres_m
 from traffic_tfm.network.tiles import make_tiles
 from traffic_tfm.sequences.day_flags import DAY_FLAGS
@@ -54,9 +53,7 @@ def build_panel(
     segments = around.segments.set_index("segment_id").reindex(segment_ids)
     centres = centres_m(segments.geometry)
     links = np.stack([segment_ids.get_indexer(pd.Index(around.links[end])) for end in ("from_id", "to_id")], 1)
-    inside = (links >= 0).all(1)
-    tiles, core = make_tiles(centres, links[inside])
-    neighbours, relations = find_neighbours(centres, links[inside & (around.links["found_by"] != "distance")])
+    tiles, core = make_tiles(centres, links[(links >= 0).all(1)])
     attributes = segments.assign(road_class=_road_class(segments["road_class"]))[list(ROAD_ATTRIBUTES)]
 
     local = grid.times().tz_convert(around.zone).tz_localize(None)
@@ -72,8 +69,6 @@ def build_panel(
         values=torch.from_numpy(values),
         tiles=torch.from_numpy(tiles),
         core=torch.from_numpy(core),
-        neighbours=torch.from_numpy(neighbours),
-        relations=torch.from_numpy(relations),
         attributes=torch.tensor(attributes.to_numpy(np.float32)),
         minute_of_day=torch.tensor(wall % DAY_S // 60),
         weekday=torch.tensor(local.day_of_week.to_numpy(np.int64)),

@@ -15,6 +15,7 @@ from traffic_tfm.sources.times import as_seconds, as_times
 from traffic_tfm.task import HOUR_S
 
 KEY = ["series", "step", "known_from"]
+MAX_RUNS = 6
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,21 @@ class Grid:
 
     def times(self) -> pd.DatetimeIndex:
         return as_times(self.start_s + np.arange(self.steps) * self.step_s)
+
+    def span(self) -> tuple[pd.Timestamp, pd.Timestamp]:
+        start, stop = as_times([self.start_s, self.start_s + self.steps * self.step_s])
+        return start, stop
+
+    def part(self, first: int, stop: int) -> "Grid":
+        return Grid(self.start_s + first * self.step_s, self.step_s, stop - first)
+
+    def runs(self, times: pd.DatetimeIndex) -> list[tuple[int, int]]:
+        """A few ranges of steps that hold those of the ordered `times` that lie on the grid."""
+        steps = ((as_seconds(times) - self.start_s) // self.step_s).astype(np.int64)
+        steps = steps[(steps >= 0) & (steps < self.steps)]
+        widest = np.diff(steps).argsort()[-MAX_RUNS:]
+        parts = np.split(steps, np.sort(widest[np.diff(steps)[widest] > 1]) + 1)
+        return [(int(part[0]), int(part[-1]) + 1) for part in parts if len(part)]
 
     def position(self, times: "pd.Series[pd.Timestamp]") -> NDArray[np.float64]:
         """In steps, with their fractions."""

@@ -1,8 +1,11 @@
 """Panels from a project's store."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from traffic_tfm.config import Config
 from traffic_tfm.errors import InputError
@@ -25,23 +28,28 @@ class History:
     task: Task
     firsts: "pd.Series[pd.Timestamp]"  # each segment's first reading, by id
     until: pd.Timestamp  # the end of the newest reading's interval
-    sequence: int
+    sequence: int  # later commits are not read
+    epoch: tuple[int, ...]
 
     @classmethod
-    def of(cls, store: Store, config: Config, task: Task) -> "History":
-        sequence, summary = store.readings.sequence(), store.readings.summary(task.measure)
+    def of(cls, store: Store, config: Config, task: Task, before: "History | None" = None) -> "History":
+        """`before` comes back as it is if the readings are unchanged."""
+        sequence, epoch = store.readings.sequence(), store.readings.epoch()
+        if before and (before.sequence, before.epoch) == (sequence, epoch):
+            return before
+        summary = store.readings.summary(task.measure, sequence)
         if summary.empty:
             raise InputError(
                 f"The store has no {task.measure} readings for task {task.name!r}. Run `traffic-tfm ingest`."
             )
         until = summary["last"].max() + pd.Timedelta(seconds=config.step)
-        return cls(store, config, task, summary["first"], until, sequence)
+        return cls(store, config, task, summary["first"], until, sequence, epoch)
 
     @property
     def segment_ids(self) -> "pd.Index[str]":
         return self.firsts.index
 
-    @property
+    @cached_property
     def first(self) -> pd.Timestamp:
         return self.firsts.min()
 
@@ -76,12 +84,27 @@ class History:
         if first:
             start = min(max(start, first - history_steps(self.task) * self.step), first - RECENT_STEPS * self.step)
         stop = (last or self.floor(self.until)) + (self.task.horizon + 1) * self.step
-        grid = Grid(int(start.timestamp()), self.task.step_s, (stop - start) // self.step)
-        measure = self.task.measure
-        columns = [measure, "volume"] if measure == "speed" and self.task.step_s > self.config.step else [measure]
-        slices = prefetched(self.store.readings.slices(columns, start, stop))
-        values = values_on_grid(slices, measure, self.config.step, grid, self.segment_ids)
-        return build_panel(self.task, grid, self.segment_ids, values, self.surroundings(start, future_weather))
+        grid = self.grid(start, stop)
+        return build_panel(
+            self.task, grid, self.segment_ids, self.values(grid), self.surroundings(start, future_weather)
+        )
+
+    def grid(self, start: pd.Timestamp, stop: pd.Timestamp) -> Grid:
+        return Grid(int(start.timestamp()), self.task.step_s, max((stop - start) // self.step, 0))
+
+    @property
+    def columns(self) -> list[str]:
+        """Of the store, that make up the task's values."""
+        weighted = self.task.measure == "speed" and self.task.step_s > self.config.step
+        return [self.task.measure, "volume"] if weighted else [self.task.measure]
+
+    def values(
+        self, grid: Grid, segment_ids: "pd.Index[str] | None" = None, up_to: int | None = None
+    ) -> NDArray[np.float32]:
+        """Step, segment. With `up_to`, as they stood at that sequence."""
+        slices = self.store.readings.slices(self.columns, *grid.span(), self.sequence if up_to is None else up_to)
+        ids = self.segment_ids if segment_ids is None else segment_ids
+        return values_on_grid(prefetched(slices), self.task.measure, self.config.step, grid, ids)
 
     def surroundings(self, start: pd.Timestamp, future_weather: bool | None) -> Surroundings:
         store, config = self.store, self.config
@@ -108,7 +131,7 @@ class History:
             }
         )
         # Readings lag the clock, so a forecast from their end knows all that is stored, however lately it came.
-        edge, planned = self.floor(self.until), store.events.read("segment_id IS NOT NULL")
+        edge, planned = self.floor(self.until), store.all_events().dropna(subset="segment_id")
         events = pd.concat(
             [planned.assign(announced=planned["announced"].mask(planned["announced"] > edge, edge)), closures]
         )

@@ -36,8 +36,6 @@ class Panel:
     values: Tensor  # T, N; NaN where nothing was read
     tiles: Tensor  # tile, place -> segment; -1 pads
     core: Tensor  # tile, place; False on the rim, whose segments another tile forecasts
-    neighbours: Tensor  # N, a few -> segment, the closest first; -1 pads
-    relations: Tensor  # N, a few; how each neighbour stands to the segment
     attributes: Tensor  # N, ROAD_ATTRIBUTES; NaN where unknown
     minute_of_day: Tensor  # T; local
     weekday: Tensor  # T; local, Monday is 0

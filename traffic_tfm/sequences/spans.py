@@ -34,6 +34,13 @@ class Spans:
         )
 
 
+def newest_ends(panel: Panel) -> tuple[datetime, datetime]:
+    """For retraining: no test span, and a short validation span, so that the model learns from the latest days."""
+    observed = panel.readings_per_step().nonzero()[:, 0]
+    held_out = max(min(2 * max(panel.task.steps_per_day, 2 * panel.task.horizon), len(observed) // 4), 1)
+    return panel.time(int(observed[-held_out])), panel.time(int(observed[-1]) + 1)
+
+
 def cut_spans(panel: Panel, train_end: datetime | None = None, validation_end: datetime | None = None) -> Spans:
     """Ends that are not given are set by shares of the readings, so that outages do not empty a span."""
     readings = panel.readings_per_step()

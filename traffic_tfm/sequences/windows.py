@@ -8,9 +8,9 @@ import math
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F  # noqa: N812
 from torch import Tensor
 
-from traffic_tfm.network.relations import ITSELF
 from traffic_tfm.sequences.panel import WEATHER_RATES, Panel, lag_days
 from traffic_tfm.task import DAY_S, Task
 
@@ -59,7 +59,6 @@ class Window:
     minute_of_day: Tensor  # B, H
     weekday: Tensor  # B, H
     attributes: Tensor  # B, N, ROAD_ATTRIBUTES
-    relations: Tensor  # B, N, N; how the second segment stands to the first
 
     def lag(self, name: str) -> Tensor:
         return self.lags[..., LAGS.index(name)]
@@ -73,6 +72,11 @@ class Window:
         place = torch.arange(RECENT_STEPS, device=self.recent.device, dtype=self.recent.dtype)[:, None]
         last = (self.recent * 0 + place).nan_to_num(0).amax(1).long()
         return self.recent.gather(1, last[:, None])[:, 0], RECENT_STEPS - 1 - last
+
+
+def observed(values: Tensor) -> Tensor:
+    """1 where there is a number and 0 where there is NaN. On a CPU this is several times faster than a boolean mask."""
+    return values.clamp(1, 1).nan_to_num_()
 
 
 def first_finite(first: Tensor, *others: Tensor) -> Tensor:
@@ -92,7 +96,6 @@ class Windows:
         for readings, members in zip(self._by_tile, panel.tiles, strict=True):
             members = members[members >= 0]
             readings[1:, : len(members)] = panel.values.index_select(1, members)
-        self._relations = _relations_by_tile(panel)
         self._alike = _first(panel.earlier, self._is_alike(torch.arange(self.steps, device=device)), ALIKE_DAYS)
         self._ahead = torch.arange(panel.task.horizon, device=device)
         self._recent = torch.arange(-RECENT_STEPS, 0, device=device)
@@ -127,13 +130,19 @@ class Windows:
             minute_of_day=panel.minute_of_day[ahead],
             weekday=panel.weekday[ahead],
             attributes=panel.attributes[panel.tiles[tiles]],
-            relations=self._relations[tiles],
         )
 
     def targets(self, origins: Tensor, tiles: Tensor, stop: int) -> Tensor:
         """B, H, N: what was then read; NaN from step `stop` on."""
         ahead = origins[:, None] + self._ahead
         return self._read(ahead.masked_fill(ahead >= stop, -1), tiles)
+
+    def write(self, steps: Tensor, segments: Tensor, values: Tensor) -> None:
+        """Changes readings, in the panel too. The three are taken side by side."""
+        self.panel.values[steps, segments] = values
+        changed = steps.unique()
+        rows = F.pad(self.panel.values[changed], (0, 1), value=math.nan)  # the last column pads the tiles
+        self._by_tile[:, changed + 1] = rows[:, self.panel.tiles].transpose(0, 1)
 
     def known(self, origins: Tensor, steps: Tensor, tiles: Tensor) -> Tensor:
         """B, steps, N, KNOWN: weather and works at `steps`, as known at the origin."""
@@ -159,7 +168,7 @@ class Windows:
         last_day = self._read(_first(earlier, before, 1)[..., 0], tiles)
         low, alike_median, high = _quantiles(alike, (0.2, 0.5, 0.8))
         [weekly_median] = _quantiles(weekly, (0.5,))
-        lags = [_mean(alike), alike_median, weekly_median, weekly[:, 0], alike[:, 0], last_day]
+        lags = [_mean(alike.clone()), alike_median, weekly_median, weekly[:, 0], alike[:, 0], last_day]
         return torch.stack(lags, -1), high - low
 
     def _scale(self, origins: Tensor, tiles: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -182,20 +191,6 @@ def history_steps(task: Task) -> int:
     return (lag_days(task) + replayed_days(task) + 2) * task.steps_per_day + RECENT_STEPS
 
 
-def _relations_by_tile(panel: Panel) -> Tensor:
-    """Tile, place, place."""
-    count, places = panel.tiles.shape
-    tile, place = (panel.tiles >= 0).nonzero().T
-    segment, first = panel.tiles[tile, place], tile * (len(panel.segment_ids) + 1)
-    members, order = (first + segment).sort()
-    wanted = first[:, None] + panel.neighbours[segment]
-    found = torch.searchsorted(members, wanted).clamp_max(len(members) - 1)
-    row, column = (members[found] == wanted).nonzero().T
-    relations = ITSELF * torch.eye(places, dtype=torch.uint8, device=tile.device).repeat(count, 1, 1)
-    relations[tile[row], place[row], place[order[found[row, column]]]] = panel.relations[segment[row], column].byte()
-    return relations
-
-
 def _first(steps: Tensor, wanted: Tensor, count: int) -> Tensor:
     """The first `count` wanted steps along the last axis, padded with -1."""
     place = (wanted.cumsum(-1) * wanted).clamp_max(count + 1)
@@ -211,7 +206,8 @@ def _count(values: Tensor) -> Tensor:
 
 
 def _mean(values: Tensor) -> Tensor:
-    return values.nansum(1) / _count(values)
+    """Overwrites `values`: a second array of that size would cost more than the sums."""
+    return values.nansum(1) / values.clamp_(1, 1).nansum(1)
 
 
 def _quantiles(values: Tensor, levels: tuple[float, ...]) -> list[Tensor]:

@@ -31,7 +31,7 @@ def read_events(paths: list[Path], source: EventSource, zone: str, findings: Fin
     parts = []
     for path in paths:
         if (feed := read_wzdx(path)) is not None:
-            parts.append(_rows(feed, EventSource(paths=[]), zone, findings))
+            parts.append(_rows(feed, EventSource(), zone, findings))
         else:
             expected = [*source.start, *source.end]
             parts += [_rows(found, source, zone, findings) for found in open_features(path, source, expected)]

@@ -20,6 +20,7 @@ PARQUET = {".parquet", ".pq", ".geoparquet"}
 JSON_LINES = {".jsonl", ".ndjson"}
 VECTOR = {".geojson", ".gpkg", ".shp", ".fgb", ".kml", ".gml", ".gdb"}
 TABLES = TEXT | EXCEL | PARQUET | JSON_LINES | {".json"}
+UNFINISHED = {".part", ".partial", ".tmp", ".filepart", ".crdownload"}  # and `~$`, for Excel's lock files
 
 # Tables compress 5 to 40 times.
 MAX_EXPANSION, FREE_BYTES = 200, 50_000_000
@@ -30,7 +31,9 @@ def suffix(name: str) -> str:
     return PurePosixPath(name.lower().removesuffix(".gz")).suffix
 
 
-def find_files(root: Path, patterns: Iterable[str], suffixes: set[str] = TABLES) -> list[Path]:
+def find_files(
+    root: Path, patterns: Iterable[str], suffixes: set[str] = TABLES, may_be_empty: bool = False
+) -> list[Path]:
     """Files, folders and globs, relative to `root`. They come in the order given, and by name within a pattern."""
     found: list[Path] = []
     for pattern in patterns:
@@ -45,8 +48,8 @@ def find_files(root: Path, patterns: Iterable[str], suffixes: set[str] = TABLES)
         else:
             names = glob.glob(str(Path(pattern).expanduser()), root_dir=root, recursive=True)
             matches = [root / name for name in names if (root / name).is_file()]
-        matches = sorted(file for file in matches if not file.name.startswith("~$"))  # Excel's lock files
-        if not matches:
+        matches = sorted(file for file in matches if not file.name.startswith("~$") and file.suffix not in UNFINISHED)
+        if not matches and not may_be_empty:
             raise InputError(f"No file to read at {path}. Check the path.")
         found += matches
     return list(dict.fromkeys(found))

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from fnmatch import fnmatch
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow.parquet as pq
@@ -93,11 +94,23 @@ def _parquet(member: Member) -> Table:
     return Table(member.label, member.name, names, chunks)
 
 
+def _records(content: Any) -> list[Any]:
+    """A list of rows, an object around one such list, or a single row."""
+    if isinstance(content, dict):
+        lists = [
+            value
+            for value in content.values()
+            if isinstance(value, list) and all(isinstance(row, dict) for row in value)
+        ]
+        return lists[0] if len(lists) == 1 else [content]
+    return list(content)
+
+
 def _json(member: Member, lines: bool) -> Table:
     def frames() -> Iterator[pd.DataFrame]:
         with member.open() as stream:
             text = io.TextIOWrapper(stream, "utf-8-sig")
-            records = map(json.loads, filter(str.strip, text)) if lines else iter(json.load(text))
+            records = map(json.loads, filter(str.strip, text)) if lines else iter(_records(json.load(text)))
             while batch := list(islice(records, 100_000)):
                 yield pd.DataFrame(batch, dtype=object)
 

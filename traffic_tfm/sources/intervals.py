@@ -1,12 +1,12 @@
 """A file's distinct stamps become the starts of intervals, in UTC."""
 
-import time
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from traffic_tfm import clock
 from traffic_tfm.sources.times import Seconds, Stamps, as_seconds, as_times, to_utc
 from traffic_tfm.task import DAY_S, HOUR_S
 
@@ -32,7 +32,7 @@ def to_intervals(stamps: Stamps, rows: NDArray[np.int64], zone: str, step_s: int
     reasons = {
         "time not understood": np.isnan(stamps.wall),
         "a local time that the clock change skips": np.isnan(first) & ~np.isnan(stamps.wall),
-        "time in the future": first > time.time() + HOUR_S,
+        "time in the future": first > clock.now().timestamp() + HOUR_S,
         "time before 1990": first < EARLIEST_S,
     }
     first[np.any(list(reasons.values()), axis=0)] = np.nan

@@ -4,6 +4,7 @@ Files are first coded into compact chunks on disk, and then settled one slice of
 so memory does not grow with their size and nothing is stored until all of them have been read.
 """
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from pyarrow import feather
 
 from traffic_tfm.config import Config, ObservationSource
-from traffic_tfm.errors import InputError
+from traffic_tfm.errors import InputError, TooLargeError
 from traffic_tfm.sources import duplicates, times
 from traffic_tfm.sources.findings import Findings
 from traffic_tfm.sources.formats import open_tables
@@ -58,13 +59,15 @@ class Staging:
             return 0
         return max(self.read_table(t, rows_seen) for t in open_tables(path, self.source, expected_columns(self.source)))
 
-    def read_table(self, table: Table, rows_seen: float = 0) -> int:
+    def read_table(self, table: Table, rows_seen: float = 0, max_rows: float = math.inf) -> int:
         layout = Layout(table, self.source, self.config.step, self.findings)
         base = self._stamps[-1].index[-1] + 1 if self._stamps else 0
         rejected_before, last_row = self.findings.rejected.copy(), 0
         texts: dict[str, int] = {}
         counts, first_chunk = [], len(self._chunks)
         for raw in layout.rows():
+            if (max_rows := max_rows - len(raw.row)) < 0:
+                raise TooLargeError(f"{table.label} has more rows than are taken at once. Send them in parts.")
             chunk = self._checked(raw, table.label, _encode(raw.stamp, texts) + base)
             chunk["old"], last_row = chunk["row"] <= rows_seen, int(raw.row[-1])
             counts.append(np.bincount(chunk["stamp"].to_numpy() - base))

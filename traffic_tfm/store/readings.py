@@ -5,18 +5,19 @@ measures that it carries. A sequence that the ledger lists as withdrawn is not r
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from traffic_tfm import clock
 from traffic_tfm.store.tables import TIME, Table, literal
 from traffic_tfm.task import MEASURES
 
 VALUES = (*MEASURES, "closed")
 SLICE_ROWS = 2_000_000
+BACKFILL = pd.Timedelta(days=7)  # rows that are older than this when they come are history, not a late feed
 
 READINGS = pa.schema(
     {"segment_id": pa.string(), "time": TIME}
@@ -28,6 +29,8 @@ FILES = pa.schema(
     | {"last_row": pa.int64(), "sequence": pa.int64(), "recorded": TIME}
 )
 LANES = pa.schema({"segment_id": pa.string(), "lane": pa.string(), "last": TIME})
+SUMMARY = pa.schema({"segment_id": pa.string(), "first": TIME, "last": TIME})
+_NO_SEGMENTS = SUMMARY.empty_table().to_pandas().set_index("segment_id")
 
 
 def keys(segment_codes: NDArray[np.integer], times: "pd.Series[pd.Timestamp]") -> NDArray[np.int64]:
@@ -37,29 +40,83 @@ def keys(segment_codes: NDArray[np.integer], times: "pd.Series[pd.Timestamp]") -
 
 
 class Readings:
-    def __init__(self, folder: Path) -> None:
-        self.table, self.files = Table(folder / "observations", READINGS), Table(folder / "files", FILES)
-        self.lanes = Table(folder / "lanes", LANES, ["segment_id", "lane"])
+    def __init__(self, root: str) -> None:
+        self.table, self.files = Table(root, "observations", READINGS), Table(root, "files", FILES)
+        self.lanes = Table(root, "lanes", LANES, ["segment_id", "lane"])
+        self._withdrawn: tuple[object, tuple[int, ...]] = (None, ())
+        self._summaries: dict[object, tuple[int, pd.DataFrame]] = {}
 
     def sequence(self) -> int:
-        """The newest commit's; -1 before the first."""
+        """No row has a higher one, and every later row will; -1 before the first commit."""
         return self.table.version()
 
-    def summary(self, measure: str | None = None) -> pd.DataFrame:
-        """By segment id, sorted: the `first` and `last` reading, and stored `rows`, corrections included."""
-        found = self.table.query(
-            'SELECT segment_id, min(time) AS "first", max(time) AS "last", count(*) AS "rows" FROM t '
-            f"WHERE {self._carrying([measure] if measure else MEASURES)} GROUP BY segment_id"
+    def epoch(self) -> tuple[int, ...]:
+        """While this stays the same, the readings have changed only by commits with higher sequences."""
+        return self.table.stamp()[1], *self.withdrawn()
+
+    def withdrawn(self) -> tuple[int, ...]:
+        if (version := self.files.stamp()) != self._withdrawn[0]:
+            self._withdrawn = version, tuple(sorted(self.files.read("kind = 'withdrawn'")["sequence"]))
+        return self._withdrawn[1]
+
+    def summary(self, measure: str | None = None, up_to: int | None = None) -> pd.DataFrame:
+        """By segment id, sorted: the `first` and `last` reading. A second call reads only the commits since."""
+        where, sequence = (
+            self._carrying([measure] if measure else MEASURES),
+            self.sequence() if up_to is None else up_to,
         )
-        schema = pa.schema({"segment_id": pa.string(), "first": TIME, "last": TIME, "rows": pa.int64()})
-        frame: pd.DataFrame = (schema.empty_table() if found is None else found.cast(schema)).to_pandas()
-        return frame.set_index("segment_id").sort_index()
+        known, frame = self._summaries.get(key := (where, self.epoch()), (-1, _NO_SEGMENTS))
+        if known > sequence:
+            known, frame = -1, _NO_SEGMENTS
+        if known < sequence:
+            found = self.table.query(
+                'SELECT segment_id, min(time) AS "first", max(time) AS "last" FROM t '
+                f"WHERE {where} AND sequence > {known} AND sequence <= {sequence} GROUP BY segment_id"
+            )
+            assert found is not None
+            both = pd.concat([frame, found.cast(SUMMARY).to_pandas().set_index("segment_id")])
+            frame = both.groupby("segment_id").agg({"first": "min", "last": "max"})
+            self._summaries[key] = sequence, frame
+        return frame
+
+    def changed_times(self, values: Sequence[str], after: int, up_to: int) -> pd.DatetimeIndex:
+        """The intervals that commits since `after` wrote to, in order."""
+        where = f"{self._carrying(values)} AND sequence > {after} AND sequence <= {up_to}"
+        found = self.table.query(f"SELECT DISTINCT time FROM t WHERE {where} ORDER BY time")
+        return pd.DatetimeIndex([] if found is None else found["time"].to_pandas(), tz="UTC")
+
+    def live_commits(self, measure: str, start: pd.Timestamp) -> pd.DataFrame:
+        """By sequence: when it `arrived`, and its `first` and `last` reading from `start` on."""
+        found = self.table.query(
+            'SELECT sequence, max(arrived) AS arrived, min(time) AS "first", max(time) AS "last" FROM t '
+            f"WHERE {self._carrying([measure])} AND arrived IS NOT NULL AND time >= {literal(start)} GROUP BY sequence"
+        )
+        assert found is not None
+        commits: pd.DataFrame = found.to_pandas().set_index("sequence").sort_index()
+        return commits
+
+    def versions(self, values: Sequence[str], start: pd.Timestamp, stop: pd.Timestamp) -> pd.DataFrame:
+        """Every row in [start, stop), those that were corrected too."""
+        return self.table.read(f"{self._carrying(values)} AND time >= {literal(start)} AND time < {literal(stop)}")
+
+    def of_segments(self, segment_ids: Sequence[str], start: pd.Timestamp, stop: pd.Timestamp) -> pd.DataFrame:
+        """The winning rows in [start, stop); with no ids, of every segment."""
+        where = f"{self._carrying(MEASURES)} AND time >= {literal(start)} AND time < {literal(stop)}"
+        ids = ", ".join(map(literal, segment_ids))
+        return self._winners(MEASURES, f"{where} AND segment_id IN ({ids})" if segment_ids else where)
 
     def slices(
-        self, values: Sequence[str] = VALUES, start: pd.Timestamp | None = None, stop: pd.Timestamp | None = None
+        self,
+        values: Sequence[str] = VALUES,
+        start: pd.Timestamp | None = None,
+        stop: pd.Timestamp | None = None,
+        up_to: int | None = None,
     ) -> Iterator[pd.DataFrame]:
-        """The winning rows in [start, stop), a few million at a time, oldest slice first. Ids are categorical."""
-        where = self._carrying(values)
+        """The winning rows in [start, stop), a few million at a time, oldest slice first. Ids are categorical.
+
+        With `up_to`, as they stood at that sequence.
+        """
+        where = self._carrying(values) + ("" if up_to is None else f" AND sequence <= {up_to}")
         span = [f"time {sign} {literal(time)}" for sign, time in ((">=", start), ("<", stop)) if time]
         hours = self.table.query(
             "SELECT CAST(time AS BIGINT) / 3600000000 AS hour, count(*) AS n FROM t "
@@ -75,17 +132,18 @@ class Readings:
 
     def closures(self, start: pd.Timestamp) -> pd.DataFrame:
         """The (segment_id, time) rows that a status column marked as closed."""
-        marked = "segment_id IN (SELECT segment_id FROM t WHERE closed = 1)"
+        marked = f"segment_id IN (SELECT segment_id FROM t WHERE closed = 1 AND time >= {literal(start)})"
         rows = self._winners(["closed"], f"{self._carrying(['closed'])} AND time >= {literal(start)} AND {marked}")
         return rows[rows["closed"] == 1]
 
-    def add(self, slices: Iterable[pd.DataFrame]) -> tuple[int, int]:
+    def add(self, slices: Iterable[pd.DataFrame], live_since: pd.Timestamp | None = None) -> tuple[int, int]:
         """Appends, in one commit, the rows that differ from the store, and counts the new and the corrected.
 
         Keys are unique across `slices`, each of which covers its own span of time and has categorical ids.
         A row marked `old` fills gaps only, so that reading it again undoes no correction.
+        Rows from `live_since` on get their arrival time; the others are history, and count as known on time.
         """
-        sequence, arrived, where = self.sequence() + 1, pd.Timestamp.now("UTC").floor("s"), self._carrying(VALUES)
+        sequence, arrived, where = self.sequence() + 1, clock.now().floor("s"), self._carrying(VALUES)
         counts = np.zeros(2, int)
 
         def changes() -> Iterator[pd.DataFrame]:
@@ -106,13 +164,22 @@ class Readings:
                     changed = (~np.isnan(new) & (new != before)).any(axis=1)
                     counts[:] += -(place >= 0).sum(), (changed & (place >= 0)).sum()
                     rows = rows[changed]
-                yield rows.assign(sequence=sequence, arrived=arrived)
+                rows = rows.assign(sequence=sequence)
+                yield (
+                    rows.assign(arrived=pd.Series(arrived, rows.index).where(rows["time"] >= live_since))
+                    if live_since
+                    else rows
+                )
 
         self.table.append(changes())
         return int(counts[0]), int(counts[1])
 
+    def note_lanes(self, seen: Sequence[pd.DataFrame], anew: bool = False) -> None:
+        rows = pd.concat([None if anew else self.lanes.read(), *seen])
+        self.lanes.replace(rows.groupby(["segment_id", "lane"], as_index=False).max())
+
     def _carrying(self, values: Sequence[str]) -> str:
-        withdrawn = self.files.read("kind = 'withdrawn'")["sequence"]
+        withdrawn = self.withdrawn()
         carries = " OR ".join(f"{name} IS NOT NULL" for name in values)
         return f"({carries})" + (f" AND sequence NOT IN ({', '.join(map(str, withdrawn))})" if len(withdrawn) else "")
 

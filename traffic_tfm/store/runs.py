@@ -1,14 +1,16 @@
 """Stored forecast runs. A run's rows are committed first, and it exists once it is listed."""
 
 import uuid
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import asdict, dataclass, fields
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
-from filelock import FileLock
+from numpy.typing import NDArray
 
+from traffic_tfm import clock
 from traffic_tfm.errors import NotFoundError
+from traffic_tfm.store.locks import locked
 from traffic_tfm.store.tables import TIME, Table, literal
 from traffic_tfm.task import QUANTILE_NAMES
 
@@ -18,13 +20,16 @@ FORECAST_COLUMNS = [
     *QUANTILE_NAMES,
     *("unit", "task", "model_version", "degraded"),
 ]
+NUMBERS = [*QUANTILE_NAMES, "weekly_profile"]
 FORECASTS = pa.schema(
     {"run_id": pa.string(), "segment_id": pa.string(), "time": TIME, "degraded": pa.string()}
-    | dict.fromkeys(QUANTILE_NAMES, pa.float64())
+    | dict.fromkeys(NUMBERS, pa.float32())
+    | {"task": pa.string(), "day": pa.string()}  # the day it was made; whole days expire together
 )
 RUNS = pa.schema(
     dict.fromkeys(("run_id", "task", "measure", "unit", "model_version", "data_digest"), pa.string())
-    | {"origin": TIME, "created": TIME, "readings_until": TIME, "data_sequence": pa.int64()}
+    | dict.fromkeys(("origin", "created", "readings_until"), TIME)
+    | {"data_sequence": pa.int64(), "live": pa.bool_(), "number": pa.int64()}
 )
 
 
@@ -41,10 +46,11 @@ class RunInfo:
     readings_until: pd.Timestamp  # the end of the newest interval read
     data_sequence: int
     data_digest: str
+    live: bool  # made from the present, and not with hindsight or as a trial
 
     def age_s(self) -> int:
         """By the clock, since the newest reading that the run saw."""
-        return max(int((pd.Timestamp.now("UTC") - self.readings_until).total_seconds()), 0)
+        return max(int(clock.now().timestamp() - self.readings_until.timestamp()), 0)
 
     def is_stale(self, step_s: int) -> bool:
         return self.age_s() > STALE_STEPS * step_s
@@ -54,38 +60,78 @@ class RunInfo:
 class Run:
     info: RunInfo
     rows: pd.DataFrame  # FORECAST_COLUMNS, by segment and time
+    weekly_profile: NDArray[np.float64]  # for each row
 
 
 class Runs:
-    def __init__(self, folder: Path) -> None:
-        self._rows, self.index = (
-            Table(folder / "forecasts", FORECASTS, ["segment_id", "time"]),
-            Table(folder / "runs", RUNS),
-        )
-        self._lock = FileLock(folder.with_name(".forecast.lock"))
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self.rows = Table(root, "forecasts", FORECASTS, ["segment_id", "time"], ["task", "day"])
+        self.index = Table(root, "runs", RUNS, ["number"])
 
     def add(self, run: Run) -> None:
         run_id = uuid.uuid4().hex
-        with self._lock:
-            self._rows.append(run.rows.assign(run_id=run_id))
-            self.index.append(pd.DataFrame([asdict(run.info) | {"run_id": run_id}]))
+        with locked(self._root, "runs"):
+            self.rows.append(
+                run.rows.assign(run_id=run_id, weekly_profile=run.weekly_profile, day=f"{run.info.created:%F}")
+            )
+            self.index.append(pd.DataFrame([asdict(run.info) | {"run_id": run_id, "number": self.index.version() + 1}]))
 
     def find(self, task: str, origin: pd.Timestamp | None = None) -> tuple[str, RunInfo] | None:
         """The run that saw the newest readings, or the one for `origin`. A repeat replaces the run before it."""
-        at = f"AND origin = {literal(origin)}" if origin else ""
-        # A trial from an origin past the clock or the readings must not hide the runs that follow it.
-        newest = "readings_until DESC, origin <= created DESC, origin DESC, created DESC"
-        found = self.index.read(f"task = {literal(task)} {at} ORDER BY {newest} LIMIT 1")
-        if found.empty:
+        where = f"task = {literal(task)}" + (f" AND origin = {literal(origin)}" if origin else "")
+        newest = self.index.query(f"SELECT max(readings_until) FROM t WHERE {where}")
+        if newest is None or not newest[0][0].is_valid:
             return None
-        fields = {str(name): value for name, value in found.iloc[0].items()}
-        return fields.pop("run_id"), RunInfo(**fields)
+        found = self.index.read(f"{where} AND readings_until = {literal(newest[0][0].as_py())}")
+        # A trial from an origin past the clock or the readings must not hide the runs that follow it.
+        found = (
+            found.assign(begun=found["origin"] <= found["created"]).sort_values(["begun", "origin", "number"]).tail(1)
+        )
+        [row] = found.to_dict("records")
+        return row["run_id"], RunInfo(*(row[field.name] for field in fields(RunInfo)))
 
     def get(self, task: str, origin: pd.Timestamp | None = None) -> Run:
+        return self.load(*self.listed(task, origin))
+
+    def listed(self, task: str, origin: pd.Timestamp | None) -> tuple[str, RunInfo]:
         found = self.find(task, origin)
         if not found:
             at = f" with origin {origin.isoformat()}" if origin else " yet"
             raise NotFoundError(f"Task {task!r} has no stored forecast{at}. Run `traffic-tfm forecast`.")
-        run_id, info = found
-        rows = self._rows.read(f"run_id = {literal(run_id)}")
-        return Run(info, rows.assign(**asdict(info))[FORECAST_COLUMNS])
+        return found
+
+    def load(self, run_id: str, info: RunInfo) -> Run:
+        rows = self.rows.read(
+            f"task = {literal(info.task)} AND day = '{info.created:%F}' AND run_id = {literal(run_id)}"
+        )
+        if rows.empty:
+            raise NotFoundError(
+                f"The forecast from {info.origin.isoformat()} has expired. `keep_runs` sets how long runs stay."
+            )
+        rows[NUMBERS] = rows[NUMBERS].astype(np.float64).round(3)
+        return Run(info, rows.assign(**asdict(info))[FORECAST_COLUMNS], rows["weekly_profile"].to_numpy())
+
+    def rows_at(self, runs: pd.DataFrame, start: pd.Timestamp, stop: pd.Timestamp) -> pd.DataFrame:
+        """What some rows of the list forecast for [start, stop), in no order."""
+        ids = ", ".join(map(literal, runs["run_id"]))
+        found = self.rows.query(
+            f"SELECT run_id, segment_id, time, {', '.join(NUMBERS)} FROM t WHERE day >= '{runs['created'].min():%F}' "
+            f"AND day <= '{runs['created'].max():%F}' AND run_id IN ({ids}) AND time >= {literal(start)} "
+            f"AND time < {literal(stop)}"
+        )
+        assert found is not None
+        rows: pd.DataFrame = found.cast(pa.schema(map(FORECASTS.field, found.column_names))).to_pandas()
+        return rows
+
+    def live(self, task: str, since: pd.Timestamp) -> pd.DataFrame:
+        """The first live run of each origin from `since` on, by origin: what users had at the time."""
+        runs = self.index.read(f"task = {literal(task)} AND live AND origin >= {literal(since)}")
+        return runs.drop_duplicates("origin").sort_values("origin")
+
+    def expire(self, task: str, before: pd.Timestamp) -> None:
+        """Removes the rows of runs made on earlier days, but never the newest run's. The list keeps every run."""
+        _, newest = self.find(task) or (None, None)
+        where = f"task = {literal(task)} AND day < '{min(before, newest.created if newest else before):%F}'"
+        with locked(self._root, "runs"):
+            self.rows.delete(where)

@@ -1,15 +1,18 @@
 """The project's tables."""
 
-from pathlib import Path
+import math
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
-from filelock import FileLock
 
 from traffic_tfm.errors import InputError
+from traffic_tfm.store.jobs import Jobs
+from traffic_tfm.store.locks import locked
 from traffic_tfm.store.readings import Readings
 from traffic_tfm.store.runs import Runs
+from traffic_tfm.store.scores import LiveScores
 from traffic_tfm.store.tables import TIME, Table, literal
 
 if TYPE_CHECKING:
@@ -59,29 +62,43 @@ EVENTS = pa.schema(
 )
 SPECIAL_DAYS = pa.schema({"date": pa.date32(), "kind": TEXT, "name": TEXT})
 REJECTED = pa.schema({"file": TEXT, "row": COUNT, "column": TEXT, "value": TEXT, "reason": TEXT})
+RECEIPTS = pa.schema({"key": TEXT, "content": TEXT, "reply": TEXT, "received": TIME})  # the first two as digests
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
-        if "[" in str(folder) or "]" in str(folder):
-            raise InputError(f"Delta tables cannot lie in a path with square brackets. Rename or move {folder.parent}.")
-        self.folder = folder
-        self.readings, self.runs = Readings(folder), Runs(folder)
-        self.segments = Table(folder / "segments", SEGMENTS, ["segment_id"])
-        self.links = Table(folder / "links", LINKS, ["from_id", "to_id"])
-        self.events = Table(folder / "events", EVENTS, ["start", "event_id", "segment_id"])
-        self.special_days = Table(folder / "special_days", SPECIAL_DAYS, ["date", "kind"])
-        self.rejected = Table(folder / "rejected", REJECTED, ["file", "row"])
-        self._weather = Table(folder / "weather", WEATHER)
+    def __init__(self, root: str) -> None:
+        """`root` is a folder or an s3:// address."""
+        if "[" in root or "]" in root:
+            raise InputError(f"Delta tables cannot lie in a path with square brackets. Rename or move {root}.")
+        self.root = root
+        self.readings, self.runs, self.scores, self.jobs = Readings(root), Runs(root), LiveScores(root), Jobs(root)
+        self.segments = Table(root, "segments", SEGMENTS, ["segment_id"])
+        self.links = Table(root, "links", LINKS, ["from_id", "to_id"])
+        self.events = Table(root, "events", EVENTS, ["start", "event_id", "segment_id"])
+        self.posted_events = Table(root, "posted_events", EVENTS, ["start", "event_id", "segment_id"])
+        self.special_days = Table(root, "special_days", SPECIAL_DAYS, ["date", "kind"])
+        self.rejected = Table(root, "rejected", REJECTED, ["file", "row"])
+        self.receipts = Table(root, "receipts", RECEIPTS)
+        self._weather = Table(root, "weather", WEATHER)
+        self.surroundings = (
+            self.segments,
+            self.links,
+            self.events,
+            self.posted_events,
+            self.special_days,
+            self._weather,
+        )
 
-    def lock(self) -> FileLock:
-        """Held while ingesting, so that sequences rise and comparisons with stored rows stay true."""
-        return FileLock(self.folder.with_name(".ingest.lock"))
+    def lock(self, name: str = "ingest", wait_s: float = math.inf) -> AbstractContextManager[None]:
+        """`ingest` is held for every write of input, so that sequences rise and comparisons with stored rows stay
+        true.
+        """
+        return locked(self.root, name, wait_s)
 
-    def input_version(self) -> tuple[int, ...]:
-        """Changes whenever anything that a forecast reads does."""
-        tables = (self.readings.table, self.readings.files, self.segments, self.links, self.events, self.special_days)
-        return tuple(table.version() for table in (*tables, self._weather))
+    def all_events(self) -> pd.DataFrame:
+        """From files and from requests. Of an id that both have, the request counts."""
+        listed, posted = self.events.read(), self.posted_events.read()
+        return pd.concat([listed[~listed["event_id"].isin(posted["event_id"])], posted], ignore_index=True)
 
     def geo_segments(self) -> "gpd.GeoDataFrame":
         """The segments that a file described, by id. Ids known only from readings are not among them."""

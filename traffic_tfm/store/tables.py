@@ -1,17 +1,48 @@
-"""One Delta table: SQL reads, atomic appends and replacement."""
+"""One Delta table, in a folder or on S3: SQL reads, atomic appends and replacement, and upkeep."""
 
+import math
+import os
+import re
+import threading
+import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from deltalake import DeltaTable, QueryBuilder, WriterProperties, write_deltalake
+from deltalake import (
+    CommitProperties,
+    DeltaTable,
+    PostCommitHookProperties,
+    QueryBuilder,
+    WriterProperties,
+    write_deltalake,
+)
+from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 
+from traffic_tfm.errors import InputError, TrafficError, UnavailableError
 from traffic_tfm.prefetch import prefetched
 
-FORMAT = "traffic-tfm store, format 1"
+FORMAT = 1
 TIME = pa.timestamp("us", "UTC")
+# Files that no commit lists are kept this long: a writer may be about to commit them, or a reader to open them.
+VACUUM_AFTER_H = 24
+SETTINGS = {
+    "delta.checkpointInterval": "10",
+    "delta.logRetentionDuration": "interval 2 days",
+    "delta.deletedFileRetentionDuration": f"interval {VACUUM_AFTER_H} hours",
+}
+WRITING: dict[str, Any] = {
+    "writer_properties": WriterProperties(compression="ZSTD", compression_level=1),
+    "post_commithook_properties": PostCommitHookProperties(cleanup_expired_logs=False),  # `compact` does that
+}
+
+
+class ConflictError(UnavailableError):
+    """Another writer committed between a read and the write that depended on it."""
 
 
 def literal(value: str | pd.Timestamp) -> str:
@@ -22,32 +53,67 @@ def literal(value: str | pd.Timestamp) -> str:
 
 
 class Table:
-    """Writers hold the store's lock. Readers need none: they see whole commits only."""
+    """Writers hold one of the store's locks. Readers need none: they see whole commits only."""
 
-    def __init__(self, path: Path, schema: pa.Schema, order: Sequence[str] = ()) -> None:
-        """Delta keeps no order of rows, so `read` sorts by `order`."""
-        self.path, self.schema, self._version = path, schema, -1
+    def __init__(
+        self, root: str, name: str, schema: pa.Schema, order: Sequence[str] = (), partitions: Sequence[str] = ()
+    ) -> None:
+        """`root` is a folder or an s3:// address. Delta keeps no order of rows, so `read` sorts by `order`."""
+        self.uri, self.schema, self._partitions = f"{root}/{name}", schema, list(partitions) or None
         self._order = [(name, "ascending") for name in order]
+        self._log = None if root.startswith("s3://") else f"{self.uri}/_delta_log"
+        self._version, self._checked = -1, -math.inf  # on S3
+        self._commit, self.generation = (-1, 0), 0  # in a folder
+        self._delta: DeltaTable | None = None
+        self._opening = threading.RLock()
 
-    def version(self) -> int:
-        """-1 before the first commit. It looks only for the log's next file, so it is cheap enough for each request."""
-        log, version = self.path / "_delta_log", self._version
-        if not (log / f"{version:020}.json").exists():
-            version = max((int(commit.stem) for commit in log.glob("*.json") if commit.stem.isdigit()), default=-1)
-        while (log / f"{version + 1:020}.json").exists():
+    def version(self, max_age_s: float = 0) -> int:
+        """-1 before the first commit.
+
+        In a folder this takes microseconds; on S3 an answer is reused for `max_age_s`.
+        """
+        if self._log is None:
+            if time.monotonic() - self._checked >= max_age_s:
+                with self._opening:
+                    self._version = delta.version() if (delta := self._open()) else -1
+                self._checked = time.monotonic()
+            return self._version
+        version, written = self._commit
+        if made_anew := version >= 0 and self._written(version) != written:  # or its log was cleaned up
+            version, self._delta, self.generation = -1, None, self.generation + 1
+        if version < 0:
+            version = max((int(c.stem) for c in Path(self._log).glob("*.json") if c.stem.isdigit()), default=-1)
+        while self._written(version + 1):
             version += 1
-        self._version = version
+        if version != self._commit[0] or made_anew:
+            self._commit = version, self._written(version)
         return version
+
+    def _written(self, version: int) -> int:
+        try:
+            return os.stat(f"{self._log}/{version:020}.json").st_mtime_ns
+        except FileNotFoundError:
+            return 0
+
+    def stamp(self, max_age_s: float = 0) -> tuple[int, int]:
+        """Changes whenever the rows may have."""
+        return self.version(max_age_s), self.generation
+
+    def stamp_at_hand(self, max_age_s: float) -> tuple[int, int] | None:
+        """None where finding it out would take a request to S3."""
+        return self.stamp(math.inf) if self._log or time.monotonic() - self._checked < max_age_s else None
 
     def query(self, sql: str) -> pa.Table | None:
         """Runs `sql`, in which the table is called `t`. None before the first commit."""
-        delta = self._open()
-        return pa.table(QueryBuilder().register("t", delta).execute(sql).read_all()) if delta else None
+        with self._opening, self._reachable():
+            snapshot = QueryBuilder().register("t", delta) if (delta := self._open()) else None
+        with self._reachable():
+            return pa.table(snapshot.execute(sql).read_all()) if snapshot else None
 
     def read(self, where: str = "true") -> pd.DataFrame:
         found = self.query(f"SELECT * FROM t WHERE {where}")
         frame: pd.DataFrame = self._sorted(
-            self.schema.empty_table() if found is None else found.cast(self.schema)
+            self.schema.empty_table() if found is None else found.select(self.schema.names).cast(self.schema)
         ).to_pandas()
         return frame
 
@@ -61,12 +127,50 @@ class Table:
         parts = (self._arrow(f) for f in ([frames] if isinstance(frames, pd.DataFrame) else frames) if len(f))
         if (first := next(parts, None)) is not None:
             batches = (batch for part in chain([first], prefetched(parts)) for batch in part.to_batches(131_072))
-            self._write(pa.RecordBatchReader.from_batches(self.schema, batches), replace=False)
+            self._write(pa.RecordBatchReader.from_batches(self.schema, batches), mode="append")
 
     def replace(self, frame: pd.DataFrame) -> None:
-        """For small reference tables. Commits only if the rows differ, and earlier versions stay in the log."""
+        """For small reference tables. Commits only if the rows differ."""
         if not self._sorted(self._arrow(frame)).to_pandas().equals(self.read()):
-            self._write(self._arrow(frame), replace=True)
+            self._write(self._arrow(frame), mode="overwrite")
+
+    def replace_where(self, where: str, frame: pd.DataFrame) -> None:
+        self._write(self._arrow(frame), mode="overwrite", predicate=where)
+
+    def swap(self, frame: pd.DataFrame, version: int) -> None:
+        """Replaces every row if the table is still at `version`, and raises ConflictError if not."""
+        with self._opening:
+            if self.version() != version:
+                raise ConflictError(f"{self.uri} has changed.")
+            once = CommitProperties(max_commit_retries=0)
+            self._write(
+                self._arrow(frame), self._delta, mode="overwrite" if version >= 0 else "error", commit_properties=once
+            )
+
+    def delete(self, where: str) -> None:
+        with self._reachable():
+            if delta := self._fresh():
+                delta.delete(where, **WRITING)
+
+    def compact(self, file_bytes: int = 8 << 20) -> int:
+        """Merges small files, and removes those that have long been out of use. Returns how many were merged."""
+        with self._reachable():
+            if not (delta := self._fresh()):
+                return 0
+            merged = int(
+                delta.optimize.compact(target_size=file_bytes, max_concurrent_tasks=2, **WRITING)["numFilesRemoved"]
+            )
+        self.vacuum()
+        return merged
+
+    def vacuum(self) -> None:
+        with self._reachable():
+            if delta := self._fresh():
+                delta.vacuum(VACUUM_AFTER_H, dry_run=False, full=True)
+                delta.cleanup_metadata()
+        for leftover in Path(self.uri).rglob("*#*") if self._log else ():  # of killed writers; vacuum skips them
+            if time.time() - leftover.stat().st_mtime > VACUUM_AFTER_H * 3600:
+                leftover.unlink()
 
     def _sorted(self, table: pa.Table) -> pa.Table:
         return table.sort_by(self._order) if self._order else table
@@ -81,16 +185,46 @@ class Table:
         return pa.Table.from_arrays(columns, schema=self.schema)
 
     def _open(self) -> DeltaTable | None:
-        return DeltaTable(self.path) if self.version() >= 0 else None
+        """The readers' shared handle, brought up to date. The caller holds `_opening`."""
+        with self._reachable():
+            behind = self._log is None or self.version() != (self._delta.version() if self._delta else -1)
+            if behind:
+                self._delta = self._fresh()
+        return self._delta
 
-    def _write(self, data: pa.Table | pa.RecordBatchReader, replace: bool) -> None:
-        # Writing through the opened table makes an overwrite fail, not drop rows, if another writer got in.
-        delta = self._open()
-        write_deltalake(  # type: ignore[call-overload,misc,unused-ignore]
-            delta or self.path,
-            data,
-            mode="overwrite" if replace else "append",
-            description=None if delta else FORMAT,
-            configuration=None if delta else {"delta.checkpointInterval": "10"},
-            writer_properties=WriterProperties(compression="ZSTD", compression_level=1),
-        )
+    def _fresh(self) -> DeltaTable | None:
+        try:
+            delta = DeltaTable(self.uri) if self._log is None or self.version() >= 0 else None
+        except TableNotFoundError:
+            return None
+        if (
+            delta
+            and (found := re.search(r"format (\d+)", delta.metadata().description or ""))
+            and int(found[1]) > FORMAT
+        ):
+            raise InputError(f"{self.uri} has format {found[1]}, and this release reads {FORMAT}. Upgrade traffic-tfm.")
+        return delta
+
+    def _write(self, data: pa.Table | pa.RecordBatchReader, delta: DeltaTable | None = None, **options: Any) -> None:
+        # Writing through an opened table makes an overwrite fail, not drop rows, if another writer got in.
+        with self._reachable():
+            delta = delta or self._fresh()
+            if not delta:
+                options |= {"description": f"traffic-tfm store, format {FORMAT}", "configuration": SETTINGS}
+            write_deltalake(delta or self.uri, data, partition_by=self._partitions, **WRITING, **options)
+
+    @contextmanager
+    def _reachable(self) -> Iterator[None]:
+        try:
+            yield
+        except TrafficError:
+            raise
+        except CommitFailedError:
+            raise ConflictError(f"Another process wrote to {self.uri} at the same moment. Try again.") from None
+        except Exception as error:
+            if not (isinstance(error, DeltaError | OSError) or type(error) is Exception):  # queries raise the last
+                raise
+            reason = " ".join(re.sub(r"\x1b\[\d*m", "", str(error)).split())[:400]
+            raise UnavailableError(
+                f"The store at {self.uri} failed: {reason}. Check that it is reachable and has free space."
+            ) from None

@@ -42,6 +42,9 @@ class Location:
         """None where a server chooses."""
         return None if self.uri.startswith("http") else (self.folder / "artifacts").as_uri()
 
+    def is_unused(self) -> bool:
+        return not self.server and not (self.folder / "mlflow.db").exists()
+
     def state(self) -> str | None:
         """Changes with every write to the project's own database. None with a server."""
         files = [] if self.server else sorted(self.folder.glob("mlflow.db*"))

@@ -126,11 +126,36 @@ class Tracker:
 
     def move_champion(self, task: str, version: str, reason: str) -> None:
         with self.reachable():
+            self.note_move(task, version)
             self.client.set_registered_model_alias(self.model_name(task), CHAMPION, version)
             self.tag_version(task, version, "promotion", reason)
 
+    def note_move(self, task: str, version: str) -> None:
+        """An alias that points elsewhere was moved in MLflow itself."""
+        with self.reachable():
+            self.client.set_registered_model_tag(self.model_name(task), "last_moved_to", version)
+
+    def last_moved_to(self, task: str) -> str | None:
+        version: str | None = self._registered(task).tags.get("last_moved_to")
+        return version
+
+    def log_live(self, task: str, metrics: dict[str, float]) -> None:
+        """Adds a point to each metric of the task's one monitoring run. Steps are hours since 1970."""
+        with self.reachable():
+            found = self.client.search_runs([self._experiment_id], f"tags.monitors = '{task}'", max_results=1)
+            run = (
+                found[0]
+                if found
+                else self.client.create_run(self._experiment_id, tags={"monitors": task}, run_name=f"live {task}")
+            )
+            TrackedRun(self.client, run.info.run_id).log_metrics(
+                [(name, value, int(time.time() // 3600)) for name, value in metrics.items()]
+            )
+            self.client.set_terminated(run.info.run_id)
+
     def tag_version(self, task: str, version: str, name: str, value: str) -> None:
-        self.client.set_model_version_tag(self.model_name(task), version, name, value)
+        with self.reachable():
+            self.client.set_model_version_tag(self.model_name(task), version, name, value)
 
     def version(self, task: str, which: str) -> Any:
         """MLflow's record of `latest`, `champion` or a version number."""

@@ -4,22 +4,20 @@ import math
 import random
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, count
 
 import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
+from traffic_tfm.model.config import GROUP
 from traffic_tfm.sequences.panel import Panel
 from traffic_tfm.sequences.spans import Spans
 from traffic_tfm.training.budget import Budget
 from traffic_tfm.training.fitted import FitOptions
 
 CHECKS = 10
-GROUP = 8
 MAX_PASSES = 40  # over every training window; small sets are learnt by heart after that
 MIN_STEPS = 300
-GOLDEN = (math.sqrt(5) - 1) / 2
 
 Pairs = tuple[Tensor, Tensor]
 
@@ -30,15 +28,9 @@ def in_groups(panel: Panel) -> Panel:
     Segments at one origin are much alike, so a batch of many origins with few segments each teaches more than
     whole tiles do. Attention learnt within a group carries over to a tile.
     """
-    waiting, by_area = set(range(len(panel.segment_ids))), iter(panel.tiles[panel.core].tolist())
-    size = math.ceil(len(waiting) / math.ceil(len(waiting) / GROUP))
-    neighbours, order = panel.neighbours.tolist(), list[int]()
-    while waiting:  # each group grows outwards from its first segment
-        group = order[len(order) // size * size :]
-        rings = (neighbours[member][rank] for rank in range(len(neighbours[0])) for member in group)
-        order.append(next(segment for segment in chain(rings, by_area) if segment in waiting))
-        waiting.remove(order[-1])
-    groups = torch.tensor(order + [-1] * (-len(order) % size)).view(-1, size)
+    order = panel.tiles[panel.core]
+    size = math.ceil(len(order) / math.ceil(len(order) / GROUP))
+    groups = torch.nn.functional.pad(order, (0, -len(order) % size), value=-1).view(-1, size)
     return replace(panel, tiles=groups, core=groups >= 0)
 
 
@@ -54,7 +46,6 @@ class PairsModule(LightningDataModule):
         has_reading = panel.readings_per_step() > 0
         self._train_origins = _origins(has_reading, spans.start + 1, spans.train_end)
         self._pairs = len(self._train_origins) * self._tiles
-        self._stride = next(n for n in count(round(GOLDEN * self._pairs)) if math.gcd(n, self._pairs) == 1)
         if budget.by_clock:
             batches_per_pass = self._pairs / self.pairs_per_batch / options.processes
             budget.steps = max(MIN_STEPS, round(MAX_PASSES * batches_per_pass))
@@ -74,12 +65,12 @@ class PairsModule(LightningDataModule):
         return _Fixed(self._validation)
 
     def draw(self) -> Pairs:
-        """A pass strides through all pairs, so each batch is spread evenly over them. Devices take turns."""
+        """Every device draws the same distinct pairs for a step, and takes its own share of them."""
         assert self.trainer
-        batch = (self.budget.done - 1) * self.trainer.world_size + self.trainer.global_rank
-        passes, first = divmod(batch * self.pairs_per_batch, self._pairs)
-        offset = random.Random(f"{self._options.seed} {passes}").randrange(self._pairs)
-        pairs = (offset + self._stride * (first + torch.arange(self.pairs_per_batch))) % self._pairs
+        wanted = self.pairs_per_batch * self.trainer.world_size
+        draw = random.Random(f"{self._options.seed} {self.budget.done}")
+        drawn = (draw.sample if wanted <= self._pairs else draw.choices)(range(self._pairs), k=wanted)
+        pairs = torch.tensor(drawn[self.trainer.global_rank :: self.trainer.world_size])
         return self._train_origins[pairs // self._tiles], pairs % self._tiles
 
     def agree(self, seconds: float) -> float:

@@ -46,7 +46,7 @@ def perturb(window: Window) -> Window:
     dead = RECENT_STEPS ** (1.2 * torch.rand_like(window.mean)) * chance(0.02, pairs, segments)
     age = torch.arange(RECENT_STEPS, 0, -1, device=window.mean.device)[:, None]
     # A road that is a day old has yesterday as its only lag, and that is of its kind on most days.
-    new, yesterday = chance(0.015, pairs, 1, segments), window.lag("last_day")
+    new, yesterday = chance(0.005, pairs, 1, segments), window.lag("last_day")
     alike = yesterday.where(window.lag("last_alike_day") == yesterday, math.nan)
     few_lags = [yesterday if name == "last_day" else alike if "alike" in name else alike * math.nan for name in LAGS]
     return replace(

@@ -15,6 +15,7 @@ from traffic_tfm.evaluation.plots import draw
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Request
 from traffic_tfm.progress import bar, say
+from traffic_tfm.sequences.arrivals import find_revisions
 from traffic_tfm.sequences.load import History
 from traffic_tfm.sequences.windows import Windows
 from traffic_tfm.sources import cells, files, times
@@ -78,14 +79,15 @@ def backtest(
     request = (
         Request.everything(panel, steps.unique()) if segment_ids is None else Request.of(panel, steps, segment_ids)
     )
-    windows = Windows(panel, model.level)
+    windows, revisions = Windows(panel, model.level), find_revisions(history, panel)
     say(f"Backtesting {task.name}, model {model.version}, from {len(distinct):,} origins")
     with bar("Backtest") as advance:
-        scores = evaluate(model, windows, request, windows.steps, config.trusted_segments, on_rows, advance)
+        scores = evaluate(model, windows, request, windows.steps, config.trusted_segments, on_rows, advance, revisions)
     if not scores.scored:
         raise InputError("No reading follows these origins, so there is nothing to score. Choose others.")
 
     notes = [WEATHER_NOTE] * (panel.weather_ahead == "observed")
+    notes += ["Live rows that came late, and corrections, counted as inputs only from their arrival."] * bool(revisions)
     if distinct[0] < pd.Timestamp(model.lineage.validation_end):
         notes.append("Some origins lie in the validation span, which stopped training and set the intervals.")
     with workspace.tracker.run(

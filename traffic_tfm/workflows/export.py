@@ -56,14 +56,13 @@ def export(workspace: Workspace, kind: str, path: Path, task: str | None) -> Non
     else:
         tables = {
             "links": store.links,
-            "events": store.events,
             "calendar": store.special_days,
             "rejected": store.rejected,
         }
         frames = (
             observations(store)
             if kind == "observations"
-            else [tables[kind].read() if kind in tables else weather(store)]
+            else [tables[kind].read() if kind in tables else store.all_events() if kind == "events" else weather(store)]
         )
         with outputs.table_writer(path) as write:
             for frame in frames:

@@ -1,79 +1,121 @@
 """Forecasts for one origin: computed on request, or for every segment and stored."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
+import numpy as np
 import pandas as pd
 import torch
 
+from traffic_tfm import clock
 from traffic_tfm.errors import InputError
 from traffic_tfm.forecasting.model import Model
-from traffic_tfm.forecasting.predict import Request, predict, to_frame
+from traffic_tfm.forecasting.predict import Batch, Request, predict, to_frame
 from traffic_tfm.forecasting.recent_errors import RecentErrors
 from traffic_tfm.sequences.load import History
 from traffic_tfm.sequences.panel import LOOKBACK_DAYS
+from traffic_tfm.sequences.recent import RecentPanel
 from traffic_tfm.sequences.windows import Windows
-from traffic_tfm.store.runs import Run, RunInfo
+from traffic_tfm.store.runs import STALE_STEPS, Run, RunInfo
 from traffic_tfm.task import Task
-from traffic_tfm.workspace import Workspace
+from traffic_tfm.workspace import BASELINE, Workspace
 
 
 @dataclass(frozen=True)
 class Outlook:
-    """A model with the recent panel for one origin. A server keeps it until the store or the champion changes."""
+    """A model with the readings for one origin. It holds until its `LiveModel` is asked for the next."""
 
     model: Model
-    history: History
-    windows: Windows
+    recent: RecentPanel
+    errors: RecentErrors
     origin: pd.Timestamp
     readings_until: pd.Timestamp
-    recent: RecentErrors
 
-    @classmethod
-    def prepare(
-        cls, workspace: Workspace, task: Task, origin: pd.Timestamp | None = None, exactly: bool = True
-    ) -> "Outlook":
-        """Without `origin`, the forecast starts after the last reading.
+    @property
+    def history(self) -> History:
+        return self.recent.history
 
-        Unless `exactly`, it is any time in its step.
-        """
-        model = workspace.serving_model(task)
-        history = History.of(workspace.store, workspace.config, task)
-        origin = origin if origin and exactly else history.floor(origin or history.until)
-        history.check_origin(origin)
-        too_late = origin > history.until + pd.Timedelta(days=LOOKBACK_DAYS)
-        if origin > history.first and not too_late:
-            panel = history.panel(origin, origin, model.uses_future_weather)
-            if len(read := panel.readings_per_step()[: panel.step_at(origin)].nonzero()):
-                until = pd.Timestamp(panel.time(int(read[-1]) + 1))
-                return cls(model, history, Windows(panel, model.level), origin, until, RecentErrors(model))
-        raise InputError(
-            f"There is no {task.measure} reading in the {LOOKBACK_DAYS} days before {origin.isoformat()}. Readings run "
-            f"from {history.first.isoformat()} to {history.until.isoformat()}. "
-            "Ingest newer ones, or choose another origin."
-        )
+    @property
+    def windows(self) -> Windows:
+        return self.recent.windows
 
-    @cached_property
-    def _digest(self) -> str:
-        return self.windows.panel.digest(self.windows.panel.step_at(self.origin))
+    def request(self, segment_ids: Sequence[str] | None = None) -> Request:
+        panel = self.windows.panel
+        origins = torch.tensor([panel.step_at(self.origin)])
+        return Request.of(panel, origins, segment_ids) if segment_ids else Request.everything(panel, origins)
+
+    def predict(self, request: Request) -> Iterator[Batch]:
+        return predict(self.model, self.windows, request, self.history.config.trusted_segments, self.errors)
 
     def forecast(self, segment_ids: Sequence[str] | None = None) -> Run:
-        model, panel, task = self.model, self.windows.panel, self.history.task
-        origins = torch.tensor([panel.step_at(self.origin)])
-        request = Request.of(panel, origins, segment_ids) if segment_ids else Request.everything(panel, origins)
-        rows = to_frame(
-            model, panel, predict(model, self.windows, request, self.history.config.trusted_segments, self.recent)
-        )
+        history, task, now = self.history, self.history.task, clock.now()
+        rows = to_frame(self.model, self.windows.panel, self.predict(self.request(segment_ids)), with_profile=True)
+        is_present = self.origin >= history.floor(history.until) or now - self.origin <= STALE_STEPS * history.step
         info = RunInfo(
             task=task.name,
             measure=task.measure,
             unit=rows["unit"].iloc[0],
-            model_version=model.version,
+            model_version=self.model.version,
             origin=self.origin,
-            created=pd.Timestamp.now("UTC"),
+            created=now,
             readings_until=self.readings_until,
-            data_sequence=self.history.sequence,
-            data_digest=self._digest,
+            data_sequence=history.sequence,
+            data_digest=self.recent.digest(self.origin),
+            live=is_present and self.origin <= now + history.step,
         )
-        return Run(info, rows)
+        profile = np.asarray(rows.pop("weekly_profile"))
+        return Run(info, rows, profile)
+
+
+class LiveModel:
+    """One task's model and recent readings. Each call takes up only what has changed since the last.
+
+    It is for one thread at a time.
+    """
+
+    def __init__(self, workspace: Workspace, task: Task) -> None:
+        self._workspace, self._task = workspace, task
+        self._errors: RecentErrors | None = None
+        self._recent: RecentPanel | None = None
+        self._history: History | None = None
+        self._serving_since = -1
+
+    def outlook(self, origin: pd.Timestamp | None = None, exactly: bool = True) -> Outlook:
+        """Without `origin`, the forecast starts after the last reading.
+
+        Unless `exactly`, it is any time in its step.
+        """
+        errors, store = self._current_model(), self._workspace.store
+        history = self._history = History.of(store, self._workspace.config, self._task, self._history)
+        origin = origin if origin and exactly else history.floor(origin or history.until)
+        history.check_origin(origin)
+        if history.first < origin <= history.until + pd.Timedelta(days=LOOKBACK_DAYS):
+            model, held, self._recent = errors.model, self._recent, None  # a failure leaves nothing half updated
+            if held and (held.windows.level, held.future_weather) == (model.level, model.uses_future_weather):
+                recent, changed_s = held.follow(history, origin)
+            else:
+                held = held and held.follow(history, origin)[0]
+                recent, changed_s = (
+                    RecentPanel.load(history, origin, model.level, model.uses_future_weather, held),
+                    -math.inf,
+                )
+            errors.forget(changed_s)
+            self._recent = recent
+            if until := recent.readings_until(origin):
+                return Outlook(model, recent, errors, origin, until)
+        raise InputError(
+            f"There is no {self._task.measure} reading in the {LOOKBACK_DAYS} days before "
+            f"{origin.isoformat()}. Readings run "
+            f"from {history.first.isoformat()} to {history.until.isoformat()}. "
+            "Ingest newer ones, or choose another origin."
+        )
+
+    def _current_model(self) -> RecentErrors:
+        since = self._workspace.serving_since(self._task)
+        if self._errors and since == self._serving_since:
+            return self._errors
+        model = self._workspace.serving_model(self._task)
+        stands_in = not model.network and self._workspace.serving(self._task) != BASELINE
+        self._errors, self._serving_since = RecentErrors(model), -1 if stands_in else since
+        return self._errors

@@ -1,44 +1,88 @@
 """The ETL step. Everything is read and checked first, so bad input leaves the store as it was."""
 
 import math
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
 
+from traffic_tfm import clock
 from traffic_tfm.config import Config, ObservationSource
 from traffic_tfm.errors import InputError
 from traffic_tfm.progress import bar, say
-from traffic_tfm.quality.report import IngestReport, assess
+from traffic_tfm.quality.report import IngestReport
 from traffic_tfm.sources.findings import Findings
 from traffic_tfm.sources.observations import Staging
+from traffic_tfm.sources.unfinished import unfinished
+from traffic_tfm.store.readings import BACKFILL
+from traffic_tfm.store.tables import literal
 from traffic_tfm.task import MEASURES
-from traffic_tfm.workflows.ledger import Entry, Ledger, digest_of, source_files
-from traffic_tfm.workflows.reference import Reference, fetch_weather
+from traffic_tfm.workflows.ledger import Entry, Ledger, digest_of, source_files, stat_of
+from traffic_tfm.workflows.reference import Reference
 from traffic_tfm.workspace import Workspace
 
+RUNNING = pd.Timedelta(days=1)  # a project that has forecast from an origin this recent is taken to be live
 
-def ingest(workspace: Workspace, with_coverage: bool = True) -> IngestReport:
+
+@dataclass(frozen=True)
+class Selection:
+    """What one ingest reads. By default, everything."""
+
+    unattended: bool = False
+    only: list[Path] | None = None  # of the files with readings
+    with_reference: bool = True
+    on_new_file: Callable[[Path], None] = lambda _: None
+
+
+def ingest(workspace: Workspace, selection: Selection) -> IngestReport:
     """An interrupted ingest is finished by the next: a file is recorded as read only after its rows are stored."""
     root, config, store = workspace.folder, workspace.config, workspace.store
-    findings = Findings()
+    findings, now = Findings(), clock.now()
+    is_live = not store.runs.index.read(f"live AND origin > {literal(now - RUNNING)} LIMIT 1").empty
+
+    def held_back(paths: list[Path]) -> set[Path]:
+        waiting = (
+            unfinished(path for path in paths if not path.is_relative_to(root / "cache"))
+            if is_live or selection.unattended
+            else set()
+        )
+        for path in waiting:
+            findings.note(
+                f"{path} waits, as it is growing or ends inside a line. It is read once it rests for two minutes."
+            )
+        return waiting
+
+    listed = [
+        source_files(root, config, source, may_be_empty=is_live or selection.unattended)
+        for source in config.observations
+    ]
+    waiting = held_back([path for paths in listed for path in paths])
     with store.lock(), TemporaryDirectory(dir=root, prefix=".staging-") as scratch:
         ledger = Ledger(store.readings.files, root)
         found = [
-            {path: ledger.entry(path, _settings(config, source)) for path in source_files(root, config, source)}
-            for source in config.observations
+            {path: ledger.entry(path, settings) for path in paths if path not in waiting}
+            for settings, paths in zip(
+                (_settings(config, source) for source in config.observations), listed, strict=True
+            )
         ]
         entries = [entry for files in found for entry in files.values()]
         again = ledger.settings_changed(entries)
-        reference = Reference.read(workspace, ledger, findings)
+        found = [
+            {path: entry for path, entry in files.items() if again or not ledger.is_read(entry)} for files in found
+        ]
+        for path in (path for files in found for path in files if not again):
+            selection.on_new_file(path)
+        if selection.only is not None and not again:
+            found = [{path: entry for path, entry in files.items() if path in selection.only} for files in found]
+        reference = Reference.read(workspace, ledger, findings, held_back) if selection.with_reference else Reference()
         withdrawn, kept = ledger.replaceable(entries) if again else ([], 0)
         lanes = None if again else store.readings.lanes.read()
         staged: list[tuple[Staging, pd.DataFrame]] = []
         for source, files in zip(config.observations, found, strict=True):
-            new = [(path, entry) for path, entry in files.items() if again or not ledger.is_read(entry)]
             staging = Staging(source, config, Path(scratch, str(len(staged))), findings, lanes)
-            staged.append((staging, _stage(staging, new, ledger, withdrawn if again else None)))
+            staged.append((staging, _stage(staging, list(files.items()), ledger, withdrawn if again else None)))
         if not findings.rows_read and (again or store.readings.sequence() < 0):
             reasons = "".join(f" {count:,} were rejected: {reason}." for reason, count in findings.rejected.items())
             raise InputError(
@@ -53,27 +97,29 @@ def ingest(workspace: Workspace, with_coverage: bool = True) -> IngestReport:
             findings.note("The settings changed, so the files were read again in place of their earlier rows.")
         if kept:
             findings.note("Rows from files that have since been edited or removed stay as they were read.")
-        seen = pd.concat([lanes, *(staging.lanes_seen for staging, _ in staged)])
-        store.readings.lanes.replace(seen.groupby(["segment_id", "lane"], as_index=False).max())
+        store.readings.note_lanes([staging.lanes_seen for staging, _ in staged], anew=again)
         added = corrected = 0
         for staging, read in staged:
-            new_rows, corrections = store.readings.add(staging.slices())
+            new_rows, corrections = store.readings.add(
+                staging.slices(), now - BACKFILL if is_live and not again else None
+            )
             added, corrected = added + new_rows, corrected + corrections
             sequence = store.readings.sequence() if new_rows or corrections else -1
             ledger.record("observations", read.assign(sequence=sequence))
         reference.store_known_inputs(workspace, ledger, findings)
-        fetch_weather(workspace, findings)
-        _keep_rejected(workspace, findings)
+        keep_rejected(workspace, findings)
     files_read = sum(len(read) for _, read in staged)
-    report = IngestReport(files_read, len(entries) - files_read, added, corrected, findings)
-    return assess(workspace, report) if with_coverage else report
+    return IngestReport(files_read, len(entries) - files_read, added, corrected, findings)
 
 
 def _settings(config: Config, source: ObservationSource) -> str:
     """Names everything that decides what a file's rows become."""
     converted = [config.unit(measure) for measure in MEASURES if getattr(source.units, measure)]
     return digest_of(
-        source.model_dump_json(exclude={"paths"}, exclude_defaults=True), config.timezone, config.step, converted
+        source.model_dump_json(exclude={"paths", "url", "token_variable"}, exclude_defaults=True),
+        config.timezone,
+        config.step,
+        converted,
     )
 
 
@@ -90,14 +136,18 @@ def _stage(
                 advance(len(read) / len(files))
                 is_again = withdrawn is not None and ledger.is_withdrawn(entry, withdrawn)
                 last_row = staging.read(path, math.inf if is_again else entry.rows_seen)
+                if stat_of(path) != entry.stat:
+                    raise InputError(f"{path} changed while it was being read. Ingest again once it is whole.")
                 read.append(asdict(entry) | {"last_row": last_row})
             staging.settle()
     return pd.DataFrame(read)
 
 
-def _keep_rejected(workspace: Workspace, findings: Findings) -> None:
+def keep_rejected(workspace: Workspace, findings: Findings, file: str | None = None) -> None:
     table = workspace.store.rejected
     rejected = table.conform(findings.rejected_rows())
     if len(rejected):
-        known = rejected.merge(table.read().drop_duplicates(), how="left", indicator=True)
+        rejected = rejected.assign(file=file) if file else rejected
+        same_files = f"file IN ({', '.join(map(literal, rejected['file'].unique()))})"
+        known = rejected.merge(table.read(same_files).drop_duplicates(), how="left", indicator=True)
         table.append(known[known["_merge"] == "left_only"])

@@ -8,7 +8,6 @@ from traffic_tfm.config import CONFIG_NAME, check_zone, parse_config
 from traffic_tfm.errors import InputError, suggest
 from traffic_tfm.proposal.draft import Draft, Given
 from traffic_tfm.sequences.days import public_holidays
-from traffic_tfm.store.store import Store
 from traffic_tfm.task import MEASURES
 
 FOOTER = """\
@@ -34,7 +33,7 @@ class Understanding:
 def initialise(folder: Path, given: Given) -> Understanding:
     folder = folder.expanduser().resolve()
     path = folder / CONFIG_NAME
-    if Store(folder / "store").folder.exists():
+    if (folder / "store").exists():
         raise InputError(f"{folder} is already a project with data. Edit its {CONFIG_NAME}, or choose another folder.")
     if given.measure and given.measure not in MEASURES:
         raise InputError(f"There is no measure {given.measure!r}. {suggest(given.measure, MEASURES)}")

@@ -10,6 +10,7 @@ import pandas as pd
 from traffic_tfm.config import Config, ObservationSource, Source
 from traffic_tfm.sources import files
 from traffic_tfm.sources.layouts import fits
+from traffic_tfm.sources.polling import saved_reply
 from traffic_tfm.store.tables import Table
 
 
@@ -22,11 +23,12 @@ def stat_of(path: Path) -> str:
     return f"{stat.st_size}:{stat.st_mtime_ns}"
 
 
-def source_files(root: Path, config: Config, source: Source, suffixes: set[str] = files.TABLES) -> list[Path]:
+def source_files(
+    root: Path, config: Config, source: Source, suffixes: set[str] = files.TABLES, may_be_empty: bool = False
+) -> list[Path]:
     """A folder or glob leaves out a file that another source names, unless it holds this source's readings too."""
-    kinds = (config.observations, config.segments, config.links, config.weather, config.events, config.calendars)
-    others = {path for sources in kinds for other in sources for path in other.paths} - set(source.paths)
-    found = files.find_files(root, source.paths, suffixes)
+    others = {path for other in config.sources for path in other.paths} - set(source.paths)
+    found = files.find_files(root, source.paths, suffixes, may_be_empty)
     own = set(files.without_others(found, root, others, root))
     if isinstance(source, ObservationSource):
         own |= {
@@ -34,7 +36,7 @@ def source_files(root: Path, config: Config, source: Source, suffixes: set[str] 
             for path in files.without_others(found, root, set(), root)
             if path not in own and fits(path, source, config.step)
         }
-    return [path for path in found if path in own]
+    return [path for path in found if path in own] + saved_reply(root, source)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The part of an ingest that is not readings: segments, links, calendars, weather and events."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import geopandas as gpd
@@ -10,7 +10,7 @@ import pandas as pd
 import shapely
 
 from traffic_tfm.config import Source
-from traffic_tfm.errors import InputError, UnavailableError
+from traffic_tfm.errors import InputError
 from traffic_tfm.network.links import find_links
 from traffic_tfm.network.snapping import snap
 from traffic_tfm.sources import files
@@ -27,20 +27,22 @@ from traffic_tfm.workspace import Workspace
 
 MAX_WEATHER_LOCATIONS = 20
 
+HeldBack = Callable[[list[Path]], set[Path]]  # those of the files that are not to be read yet
+
 
 @dataclass(frozen=True)
 class Reference:
     """What the files say now. A part is None where its files and settings are as at the last ingest."""
 
-    fingerprints: dict[str, str]
-    segments: pd.DataFrame | None
-    links: pd.DataFrame | None
-    special_days: pd.DataFrame | None
-    weather: pd.DataFrame | None
-    events: pd.DataFrame | None
+    fingerprints: dict[str, str] = field(default_factory=dict)
+    segments: pd.DataFrame | None = None
+    links: pd.DataFrame | None = None
+    special_days: pd.DataFrame | None = None
+    weather: pd.DataFrame | None = None
+    events: pd.DataFrame | None = None
 
     @classmethod
-    def read(cls, workspace: Workspace, ledger: Ledger, findings: Findings) -> "Reference":
+    def read(cls, workspace: Workspace, ledger: Ledger, findings: Findings, held_back: HeldBack) -> "Reference":
         config, store, zone = workspace.config, workspace.store, workspace.config.timezone
         fingerprints: dict[str, str] = {}
 
@@ -48,7 +50,10 @@ class Reference:
             return source_files(workspace.folder, config, source, suffixes)
 
         def changed(kind: str, sources: Sequence[Source]) -> bool:
-            stats = [stat_of(path) for source in sources for path in paths(source, LOCATED | CALENDARS)]
+            found = [paths(source, LOCATED | CALENDARS) for source in sources]
+            if not all(found) or held_back([path for own in found for path in own]):  # a URL has yet to answer
+                return False
+            stats = [stat_of(path) for own in found for path in own]
             if (fingerprint := digest_of(zone, [s.model_dump_json() for s in sources], stats)) != ledger.fingerprint(
                 kind
             ):
@@ -87,7 +92,7 @@ class Reference:
             listing = [read_events(paths(source, LOCATED), source, zone, findings) for source in config.events]
             network = store.geo_segments() if segments is None else with_shapes(segments)
             events = pd.concat(
-                [store.events.read().iloc[:0], *(store.events.conform(_on_segments(e, network)) for e in listing)],
+                [store.events.read().iloc[:0], *(store.events.conform(on_segments(e, network)) for e in listing)],
                 ignore_index=True,
             )
         return cls(fingerprints, segments, links, special_days, weather, events)
@@ -119,7 +124,7 @@ class Reference:
         ledger.record_fingerprints(self.fingerprints)
 
 
-def _on_segments(events: gpd.GeoDataFrame, segments: gpd.GeoDataFrame) -> pd.DataFrame:
+def on_segments(events: gpd.GeoDataFrame, segments: gpd.GeoDataFrame) -> pd.DataFrame:
     """A row for each event and segment. One that lies on none keeps a row, without a segment."""
     unplaced = events["segment_id"] == ""
     snapped = events[unplaced].drop(columns="segment_id").join(snap(events[unplaced], segments).rename("segment_id"))
@@ -140,20 +145,17 @@ def _merged_events(stored: pd.DataFrame, listed: pd.DataFrame, now: pd.Timestamp
     return pd.concat([history, listed.assign(announced=listed["announced"].fillna(first_seen))])
 
 
-def fetch_weather(workspace: Workspace, findings: Findings) -> None:
-    """A weather service that is down never stops an ingest: forecasts then say `weather_missing`."""
-    config, store = workspace.config, workspace.store
-    if not config.open_meteo:
-        return
-    summary = store.readings.summary()
-    until = summary["last"].max() + pd.Timedelta(seconds=max(task.horizon for task in config.tasks), days=1)
-    try:
+def fetch_weather(workspace: Workspace, findings: Findings) -> int:
+    """From Open-Meteo, where the settings name it. No lock is held while it answers. Counts the changed rows."""
+    config, store, changed = workspace.config, workspace.store, 0
+    if config.open_meteo and len(summary := store.readings.summary()):
+        until = summary["last"].max() + pd.Timedelta(seconds=max(task.horizon for task in config.tasks), days=1)
         locations = config.open_meteo.locations or _weather_locations(store.geo_segments())
         client = Client(config.open_meteo, workspace.folder / "cache" / "open-meteo", findings)
         for rows in client.weather(locations, summary["first"].min().date(), until.date()):
-            store.add_weather(rows)
-    except (UnavailableError, InputError) as error:
-        findings.note(f"Weather is not up to date. {error}")
+            with store.lock():
+                changed += store.add_weather(rows)
+    return changed
 
 
 def _weather_locations(segments: gpd.GeoDataFrame) -> list[tuple[float, float]]:

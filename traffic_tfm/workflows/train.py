@@ -8,7 +8,6 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 import torch
-from filelock import FileLock
 
 from traffic_tfm.errors import InputError, NoModelError
 from traffic_tfm.evaluation.evaluate import WEATHER_NOTE, Scores, evaluate
@@ -21,7 +20,7 @@ from traffic_tfm.forecasting.predict import Request, predict
 from traffic_tfm.progress import bar, say
 from traffic_tfm.sequences.load import History
 from traffic_tfm.sequences.panel import Panel
-from traffic_tfm.sequences.spans import Spans, cut_spans
+from traffic_tfm.sequences.spans import Spans, cut_spans, newest_ends
 from traffic_tfm.sequences.windows import Level, Windows
 from traffic_tfm.task import Task
 from traffic_tfm.tracking.pyfunc import save_pyfunc
@@ -29,7 +28,8 @@ from traffic_tfm.tracking.tracker import TrackedRun
 from traffic_tfm.training.devices import fit_on_devices
 from traffic_tfm.training.fitted import Check, FitOptions, Fitted, Lineage, check_start, describe_check
 from traffic_tfm.training.portable import load_results
-from traffic_tfm.workflows.champion import follow_registry
+from traffic_tfm.workflows.accuracy import reason_to_retrain
+from traffic_tfm.workflows.champion import follow_registry, note_predecessor
 from traffic_tfm.workflows.ledger import digest_of
 from traffic_tfm.workflows.starting_point import checkpoints, find_start
 from traffic_tfm.workspace import BASELINE, Workspace, copy_name
@@ -60,8 +60,9 @@ def train(
     train_end: datetime | None = None,
     validation_end: datetime | None = None,
     init_from: str | None = None,
+    up_to_date: bool = False,
 ) -> Trained:
-    """The same request after an interruption resumes, on the spans that it had."""
+    """The same request after an interruption resumes, on the spans that it had. `up_to_date` leaves no test span."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise InputError(
             "Under a launcher, train with `python -m traffic_tfm.training --nodes N` on the file from "
@@ -69,8 +70,12 @@ def train(
         )
     start = find_start(workspace, task, init_from) if init_from else None
     history = History.of(workspace.store, workspace.config, task)
-    panel, request = history.panel(), digest_of(task, options, train_end, validation_end, start and start.name)
+    panel, request = (
+        history.panel(),
+        digest_of(task, options, train_end, validation_end, start and start.name, up_to_date),
+    )
     spans = cut_spans(panel, train_end, validation_end)
+    spans = cut_spans(panel, *newest_ends(panel)) if up_to_date else spans
     with checkpoints(workspace.model_folder(task, "checkpoints") / request) as saved:
         if resumed := saved.spans_to_resume(panel):
             say("Resuming the run that was interrupted")
@@ -94,6 +99,17 @@ def train(
             else:
                 fitted = _fit_here(run, panel, spans, options, weights, saved.folder / f"{task.name}.ckpt")
             return _publish(workspace, run, history, panel, fitted, lineage)
+
+
+def retrain(workspace: Workspace, task: Task, force: bool) -> Trained | None:
+    """Where there is a reason to: on the newest readings, and from the champion's weights if there is one."""
+    if not (reason := "it was asked for" if force else reason_to_retrain(workspace, task)):
+        return None
+    say(f"Retraining {task.name}, as {reason}")
+    follow_registry(workspace, task)
+    champion, options = _champion(workspace, task), FitOptions(workspace.config.schedule.retrain_time)
+    start = champion and str(workspace.model_folder(task, str(workspace.serving(task))))
+    return train(workspace, task, options, init_from=start, up_to_date=True)
 
 
 def _fit_here(
@@ -166,26 +182,27 @@ def _publish(
     )
     model = _calibrated(model, windows, start, stop)
     scores = _score(model, windows, start, stop)
+    model = replace(model, skill=1 - scores.mae() / max(scores.mae("weekly_profile"), 1e-9))
     run.log_scores(scores, draw(model, windows, scores, start, stop, config.timezone))
 
-    with FileLock(workspace.model_folder(task, ".lock")), TemporaryDirectory() as scratch:
+    with workspace.switching(task), TemporaryDirectory() as scratch:
         model = replace(model, version=tracker.next_version(task.name))
         save_pyfunc(Path(scratch, "model"), model, history.surroundings(history.until, False))
         model = replace(model, version=tracker.register(task.name, run, Path(scratch, "model")))
     name = copy_name(model.version, run.id)
     model.save(workspace.model_folder(task, name))
 
-    with FileLock(workspace.model_folder(task, ".lock")):
-        follow_registry(workspace, task)
+    follow_registry(workspace, task)
+    with workspace.switching(task):
         champion = _champion(workspace, task)
         verdict = _judge(model, champion, history, windows, stop)
-        if verdict.promoted:
-            tracker.move_champion(task.name, model.version, verdict.reason)
-            workspace.serve(task, name)
-        elif not champion:
-            baseline = replace(model, version=min(BASELINES, key=scores.mae), network=None, factors=None)
+        if verdict.promoted or not champion:  # the baseline also stands in for a champion whose files are lost
+            baseline = replace(model, version=min(BASELINES, key=scores.mae), network=None, factors=None, skill=0.0)
             _calibrated(baseline, windows, start, stop).save(workspace.model_folder(task, BASELINE))
-            workspace.serve(task, BASELINE)
+            if verdict.promoted:
+                tracker.move_champion(task.name, model.version, verdict.reason)
+                note_predecessor(workspace, task, model.version)
+            workspace.serve(task, name if verdict.promoted else BASELINE)
     run.tag(model_version=model.version, scored_on="validation", promoted=verdict.promoted, promotion=verdict.reason)
     return Trained(
         task.name,

@@ -1,0 +1,70 @@
+"""Stored and computed forecasts."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from service import schemas
+from service.held import HeldRun
+from service.state import Held, State, limited, turn
+from traffic_tfm import outputs
+
+MEDIA_TYPES = {
+    "json": "application/json",
+    "geojson": schemas.GEOJSON,
+    "csv": "text/csv",
+    "parquet": "application/vnd.apache.parquet",
+}
+FORECAST_REPLY: dict[int | str, dict[str, Any]] = {
+    200: {"model": schemas.Forecasts, "content": {media: {} for media in MEDIA_TYPES.values()}}
+}
+FEW_IDS = 100
+
+router = APIRouter(prefix="/v1/forecasts")
+
+
+@router.get("", responses=FORECAST_REPLY)
+async def stored_forecasts(request: Request, query: Annotated[schemas.ForecastQuery, Query()]) -> Response:
+    """The newest stored run, or the one for `origin`."""
+    state: State = request.app.state.held
+    task = state.task(query.task)
+
+    def answer() -> Response:
+        return reply(state, state.run(task, state.project.time(query.origin, "origin")), query)
+
+    if not (0 < len(query.segment_id) <= FEW_IDS and query.origin is None):
+        with turn(state, "large"):
+            return await run_in_threadpool(answer)
+    if query.format == "json" and not query.bbox and (held := state.run_at_hand(task)):
+        return reply(state, held, query)  # a thread would cost more than the work
+    return await run_in_threadpool(answer)
+
+
+@router.post("", responses=FORECAST_REPLY, dependencies=[limited("computed")])
+def computed_forecasts(state: Held, body: schemas.ForecastRequest | None = None) -> Response:
+    """Computed now from the stored readings, by default from after the last one. Nothing is stored."""
+    body = body or schemas.ForecastRequest()
+    task = state.task(body.task)
+    with state.outlook(task, state.project.time(body.origin, "origin")) as outlook:
+        run = outlook.forecast(body.segment_id)
+    return reply(state, HeldRun(run, task), body)
+
+
+def places_of(state: State, held: HeldRun, query: schemas.ForecastQuery) -> list[int] | None:
+    places = held.find(query.segment_id) if query.segment_id else None
+    if not query.bbox:
+        return places
+    inside = [held.places[name] for name in state.network().within(query.bbox) if name in held.places]
+    return inside if places is None else sorted(set(places) & set(inside))
+
+
+def reply(state: State, held: HeldRun, query: schemas.ForecastQuery) -> Response:
+    places, headers = places_of(state, held, query), held.headers()
+    if query.format == "json":
+        content = held.json(places, headers)
+    elif query.format == "geojson":
+        content = outputs.to_geojson(held.rows(places), state.network().shapes)
+    else:
+        content = (outputs.to_csv if query.format == "csv" else outputs.to_parquet)(held.rows(places))
+    return Response(content, media_type=MEDIA_TYPES[query.format], headers=headers)
