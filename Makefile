@@ -5,10 +5,10 @@ READY := .venv/.installed
 # Packages are installed uncompiled, which is faster only if Python may keep what it compiles on first use.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install demo test lint format bench bench-speed
+.PHONY: help install demo test test-slow up lint format bench bench-speed
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' Makefile
 
 install: $(READY) ## Set up .venv with the package and its development tools
 
@@ -22,7 +22,13 @@ demo: $(READY) ## Generate a city, train, forecast and serve
 	$(BIN)/traffic-tfm demo
 
 test: $(READY) ## Run the tests
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
+
+.tools:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools --channel conda-forge docker-compose postgresql seaweedfs
+
+test-slow: $(READY) .tools ## Run the tests that start servers, kill processes or drive Chromium; needs micromamba
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m slow
 
 lint: $(READY) ## Check style, types and layers
 	$(BIN)/ruff check .
@@ -47,6 +53,14 @@ bench: $(READY) .bench/venv/.installed ## Train and score beside the peers on th
 	.bench/venv/bin/python -m benchmarks.compare $(DATA)
 	$(BIN)/python -m benchmarks.studies $(DATA)
 
-bench-speed: $(READY) ## Time ingest and serving on generated data
+bench-speed: $(READY) ## Time ingest, serving and the live cycle on generated data
 	$(BIN)/python -m benchmarks.ingest
 	$(BIN)/python -m benchmarks.serving
+	$(BIN)/python -m benchmarks.live
+
+.env:
+	@umask 077; $(PYTHON) -c "import os, secrets; print(f'POSTGRES_PASSWORD={secrets.token_hex(24)}', \
+		f'TRAFFIC_TFM_API_KEY={secrets.token_hex(24)}', f'PROJECT_USER={os.getuid() or 1000}:{os.getgid() or 1000}', sep='\n')" > $@
+
+up: .env ## Create the secrets in .env, once, and start the compose stack on the project in ./project
+	docker compose up --build --detach

@@ -247,9 +247,14 @@ def compact(project: Folder = HERE) -> None:
 
 
 @app.command()
-def status(project: Folder = HERE) -> None:
+def status(
+    project: Folder = HERE,
+    check: Annotated[bool, Option("--check", help="Exit with 1 if a forecast is stale or a job is failing.")] = False,
+) -> None:
     """Show each task's readings, model, newest forecast and live error, and the jobs' health."""
-    _print_status(_open(project))
+    _print_status(opened := _open(project))
+    if check and (opened.status()["stale"].ne(False).any() or opened.jobs()["failures"].any()):
+        raise typer.Exit(1)
 
 
 def _print_status(project: "Project") -> None:

@@ -57,7 +57,7 @@ class Job:
             return
         except Exception as error:  # the store itself fails, so the log is the only record
             log(f"Job {self.name} could not be recorded: {_cause(error)}")
-        self._again = clock.now() + pd.Timedelta(seconds=self.first_retry_s * 2**self._failures)
+        self._again = clock.now() + pd.Timedelta(seconds=self.first_retry_s * min(2**self._failures, 30))
         self._failures += 1
 
     def _attempt(self, project: Project, slot: pd.Timestamp) -> bool:
@@ -136,7 +136,7 @@ class Timetable:
             outputs.write_frame(run.rows, workspace.folder / name, workspace.store.geo_segments())
 
     def _retrain(self, task: Task, slot: pd.Timestamp) -> None:
-        """In a process of the lowest priority that leaves a core free, so that no forecast waits for it."""
+        """In a process of low priority that leaves a core free, so that no forecast waits for it."""
         if not reason_to_retrain(self.project.workspace, task):
             return
         command = [
@@ -155,7 +155,7 @@ class Timetable:
             command, env=threads | dict(os.environ), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         ) as process:
             if hasattr(os, "setpriority"):
-                os.setpriority(os.PRIO_PROCESS, process.pid, 19)
+                os.setpriority(os.PRIO_PROCESS, process.pid, 10)
             self._training[:], last = [process], ""
             for last in process.stdout or ():
                 log(last)

@@ -1,5 +1,6 @@
 """The examples, and `init`, on files as agencies publish them."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pandas as pd
 import pytest
 
 from tests.making import readings, write
+from tests.replaying import assert_live_equals_backtest, replay
 from traffic_tfm import Project
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -126,3 +128,19 @@ def test_init_gives_the_streets_of_paris_one_block_and_finds_their_lines(raw, tm
     assert (project.config.timezone, source.status.closed) == ("Europe/Paris", ["Barré"])
     project.ingest()
     assert project.segments().geom_type.tolist() == ["LineString"] * 3
+
+
+@pytest.mark.slow
+def test_aarhus_replayed_through_the_api_scores_as_its_backtest(real_data, tmp_path, clock):
+    rows, start = pd.read_parquet(real_data / "aarhus" / "observations.parquet"), pd.Timestamp("2014-09-23T06:00Z")
+    rows[rows["time"].between(start - pd.Timedelta(days=30), start, "left")].to_parquet(tmp_path / "history.parquet")
+    project = Project.init(
+        tmp_path / "aarhus", tmp_path / "history.parquet", segments=real_data / "aarhus" / "segments.geojson"
+    )
+    project.ingest()
+    project.train(max_steps=60)
+    feed = rows[rows["time"].between(start, start + pd.Timedelta(os.environ.get("REPLAY", "1h")), "left")]
+    origins = replay(project, feed, clock, "speed")
+    live, backtest = assert_live_equals_backtest(project, "speed", origins)
+    print(len(origins), "runs", live, backtest, sep="\n")
+    assert backtest.model_version == "1"

@@ -7,7 +7,7 @@ import pytest
 
 from pipelines.jobs import Job, Timetable, slot_at
 from tests.conftest import CITY_END
-from tests.making import cli, free_port, readings, running, wait_for, write
+from tests.making import cli, free_port, readings, write
 from traffic_tfm import Project
 from traffic_tfm.errors import UnavailableError
 
@@ -102,16 +102,3 @@ def test_a_weather_service_that_hangs_holds_up_no_forecast(copied, clock):
             assert weather.is_alive()
     weather.join()
     assert project.status()["forecast_origin"]["speed"] == CITY_END + pd.Timedelta("15min")
-
-
-@pytest.mark.slow
-def test_the_command_goes_from_files_to_forecasts_by_itself_until_it_is_stopped(project_of):
-    rows = readings(end=pd.Timestamp.now("UTC").floor("h"))
-    project = project_of({"obs1.csv": rows[:-4]}, more='[schedule]\nevery = "2s"\nwait = "0s"\nretrain_time = "1s"')
-    runs = project.workspace.store.runs
-    with running("schedule", "-p", project.folder) as process:
-        assert wait_for(lambda: runs.find("task"), 180)[1].is_stale(1200)
-        write(project.folder, {"obs2.csv": rows[-4:]})
-        wait_for(lambda: runs.find("task")[1].readings_until > rows["time"].max())
-    assert process.returncode == 0
-    assert not project.status()["stale"]["task"]

@@ -12,6 +12,7 @@ from traffic_tfm.task import format_duration
 
 TRAIN_SHARE, VALIDATION_SHARE = 0.75, 0.15
 MIN_VALIDATION_STEPS = 6
+RETRAINING_READINGS = 1000
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,12 @@ class Spans:
 
 def newest_ends(panel: Panel) -> tuple[datetime, datetime]:
     """For retraining: no test span, and a short validation span, so that the model learns from the latest days."""
-    observed = panel.readings_per_step().nonzero()[:, 0]
-    held_out = max(min(2 * max(panel.task.steps_per_day, 2 * panel.task.horizon), len(observed) // 4), 1)
+    readings = panel.readings_per_step()
+    observed = readings.nonzero()[:, 0]
+    for_a_decision = int((readings[observed].flip(0).cumsum(0) < RETRAINING_READINGS).sum())
+    held_out = max(
+        min(max(2 * panel.task.steps_per_day, 4 * panel.task.horizon, for_a_decision), len(observed) // 4), 1
+    )
     return panel.time(int(observed[-held_out])), panel.time(int(observed[-1]) + 1)
 
 

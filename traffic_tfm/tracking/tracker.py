@@ -1,5 +1,6 @@
 """A project's MLflow experiment and registered models."""
 
+import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -82,7 +83,7 @@ class Tracker:
     def reachable(self) -> Iterator[None]:
         try:
             yield
-        except (MlflowException, SQLAlchemyError) as error:
+        except (MlflowException, SQLAlchemyError, sqlite3.Error) as error:
             reason = without_passwords(f"{self.location.uri} failed: {error}")[:300]
             raise UnavailableError(
                 f"MLflow at {reason}. Check that it is running, or that its file is whole."

@@ -1,6 +1,7 @@
 """Forecasts for one origin: computed on request, or for every segment and stored."""
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,8 @@ from traffic_tfm.sequences.windows import Windows
 from traffic_tfm.store.runs import STALE_STEPS, Run, RunInfo
 from traffic_tfm.task import Task
 from traffic_tfm.workspace import BASELINE, Workspace
+
+RETRY_CHAMPION_S = 60  # while a baseline stands in for one whose files are damaged
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ class LiveModel:
         self._errors: RecentErrors | None = None
         self._recent: RecentPanel | None = None
         self._history: History | None = None
-        self._serving_since = -1
+        self._serving_since, self._stands_in_since = -1, math.inf
 
     def outlook(self, origin: pd.Timestamp | None = None, exactly: bool = True) -> Outlook:
         """Without `origin`, the forecast starts after the last reading.
@@ -113,9 +116,13 @@ class LiveModel:
 
     def _current_model(self) -> RecentErrors:
         since = self._workspace.serving_since(self._task)
-        if self._errors and since == self._serving_since:
-            return self._errors
-        model = self._workspace.serving_model(self._task)
-        stands_in = not model.network and self._workspace.serving(self._task) != BASELINE
-        self._errors, self._serving_since = RecentErrors(model), -1 if stands_in else since
+        if (
+            not self._errors
+            or since != self._serving_since
+            or time.monotonic() - self._stands_in_since > RETRY_CHAMPION_S
+        ):
+            model = self._workspace.serving_model(self._task)
+            stands_in = not model.network and self._workspace.serving(self._task) != BASELINE
+            self._errors, self._serving_since = RecentErrors(model), since
+            self._stands_in_since = time.monotonic() if stands_in else math.inf
         return self._errors

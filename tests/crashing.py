@@ -1,0 +1,77 @@
+"""The processes that the fault test kills. Each works without end, and notes what it was told is stored."""
+
+import itertools
+import os
+import time
+
+import pandas as pd
+from fastapi.testclient import TestClient
+
+from service.app import create_app
+from traffic_tfm import Project
+from traffic_tfm.sources import unfinished
+from traffic_tfm.workflows.feed import ingest_feed
+from traffic_tfm.workflows.forecast import LiveModel
+from traffic_tfm.workflows.receive import Delivery, receive_observations
+
+START, ROWS = pd.Timestamp("2024-05-01T00:00Z"), 20
+
+
+def batch(writer, number):
+    ids = [f"{writer}{n}" for n in range(ROWS)]
+    return pd.DataFrame({"segment_id": ids, "time": START + pd.Timedelta(hours=number), "volume": number + 1})
+
+
+def notes(folder, name):
+    return (folder / f"{name}.log").read_text().splitlines() if (folder / f"{name}.log").exists() else []
+
+
+def note(folder, name, text):
+    with (folder / f"{name}.log").open("a") as log:
+        log.write(f"{text}\n")
+
+
+def post(project):
+    """After a kill it sends the unacknowledged batch again."""
+    for number in itertools.count(len(notes(project.folder, "post"))):
+        receive_observations(project.workspace, Delivery(batch("post", number).to_csv(index=False).encode(), ".csv"))
+        yield number
+
+
+def drop(project):
+    unfinished.QUIET_S = 0
+    for number in itertools.count(len(notes(project.folder, "drop"))):
+        batch("drop", number).to_csv(project.folder / "next", index=False)
+        os.replace(project.folder / "next", project.folder / f"obs-{number:04}.csv")
+        ingest_feed(project.workspace, lambda _: None)
+        yield number
+
+
+def forecast(project):
+    live = LiveModel(project.workspace, project.config.select_tasks()[0])
+    while True:
+        project.workspace.store.runs.add(run := live.outlook().forecast())
+        yield f"{run.info.created.isoformat()} {len(run.rows)}"
+
+
+def compact(project):
+    while True:
+        yield project.compact()
+
+
+def read(project):
+    client = TestClient(create_app(project), "http://localhost")
+    while True:
+        run = client.get("/v1/forecasts").raise_for_status().json()
+        yield f"{run['created']} {len(run['forecasts'])}"
+        time.sleep(0.2)
+
+
+def work(name, folder):
+    try:
+        for done in globals()[name](Project(folder)):
+            note(folder, name, done)
+            time.sleep(0.03)
+    except Exception as error:
+        note(folder, "errors", f"{name}: {error!r}")
+        raise
