@@ -52,11 +52,13 @@ bench: $(READY) .bench/venv/.installed ## Train and score beside the peers on th
 	$(BIN)/python -m benchmarks.compare $(DATA) --only traffic-tfm > /dev/null
 	.bench/venv/bin/python -m benchmarks.compare $(DATA)
 	$(BIN)/python -m benchmarks.studies $(DATA)
+	$(BIN)/python -m benchmarks.advice $(DATA)
 
-bench-speed: $(READY) ## Time ingest, serving and the live cycle on generated data
+bench-speed: $(READY) ## Time ingest, serving, the live cycle and the map on generated data
 	$(BIN)/python -m benchmarks.ingest
 	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.live
+	$(BIN)/python -m benchmarks.page
 
 .env:
 	@umask 077; $(PYTHON) -c "import os, secrets; print(f'POSTGRES_PASSWORD={secrets.token_hex(24)}', \

@@ -46,6 +46,13 @@ def without_weather(panel: Panel) -> Panel:
     return replace(panel, weather=replace(panel.weather, keys=panel.weather.keys[:0]))
 
 
+def showing(data: DataSet, shown: Panel) -> Windows:
+    """The model's windows come from `shown`, and the slices from the true panel."""
+    windows = Windows(data.panel, data.level)
+    windows.cut = Windows(shown, data.level).cut
+    return windows
+
+
 def ablation(data: DataSet) -> Table:
     """Each variant is trained anew, for the same steps from the same seed."""
     variants: dict[str, Callable[[Panel], Panel]] = {"everything": lambda panel: panel}
@@ -54,8 +61,7 @@ def ablation(data: DataSet) -> Table:
     spans, lineage = data.spans, Lineage.of(data.panel, data.spans, 0)
 
     def scored(name: str, model: Model, shown: Panel) -> dict[str, str]:
-        windows = Windows(data.panel, data.level)  # the slices come from the true panel
-        windows.cut = Windows(shown, data.level).cut
+        windows = showing(data, shown)
         validation, test = (
             evaluate(model, windows, Request.everything(shown, torch.arange(start, stop), ABLATION_ROWS), stop)
             for start, stop in ((spans.train_end, spans.validation_end), (spans.validation_end, spans.end))
@@ -103,6 +109,16 @@ def conditions(data: DataSet) -> Table:
                 misses.append((both - actual)[:, torch.isin(batch.segment, affected)].flatten(1))
         row[name] = " / ".join(f"{mae:#.3g}" for mae in torch.cat(misses, 1).abs().nanmean(1))
     yield row
+
+
+def weather(data: DataSet) -> Table:
+    """The fully trained model, with the weather shown and hidden."""
+    entrant = pickle.loads((data.results / f"{PRODUCT}.pickle").read_bytes())
+    model = replace(data.project().workspace.model(data.panel.task, entrant.copy), factors=None)
+    request = Request.everything(data.panel, torch.arange(data.spans.validation_end, data.spans.end, 5))
+    for name, shown in (("shown", data.panel), ("hidden", without_weather(data.panel))):
+        scores = evaluate(model, showing(data, shown), request, data.spans.end)
+        yield {"Weather": name, "MAE": f"{scores.mae():#.4g}", "In wet hours": f"{scores.mae(part='rain'):#.4g}"}
 
 
 def week_ahead(data: DataSet) -> Table:
@@ -175,6 +191,7 @@ def main() -> None:
         "time-to-match": [time_to_match(data) for data in (pems08, berlin, bay26, aarhus)],
         "ablation": [ablation(data) for data in (berlin, bay26)],
         "conditions": [conditions(data) for data in (pems08, berlin, bay26, aarhus)],
+        "weather": [weather(berlin)],
         "week-ahead": [week_ahead(berlin)],
         "fine-tuning": [fine_tuning(aarhus, bay26), fine_tuning(berlin, pems08)],
         "refresh": [refresh(berlin)],

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from pipelines import questions
+from pipelines.options import HERE, Folder, ForecastFile, OneTask, open_project
 from traffic_tfm.errors import StoppedError, TrafficError, UnavailableError
 
 if TYPE_CHECKING:
@@ -24,29 +26,19 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Folder = Annotated[Path, Option("-p", "--project", metavar="DIR", help="The project folder.")]
 TaskName = Annotated[str | None, Option(metavar="NAME", help="One task; by default all.")]
-OneTask = Annotated[str | None, Option(metavar="NAME", help="By default the first.")]
 Paths = Annotated[list[str] | None, Option(metavar="PATH", help="A file, folder or glob; may repeat.")]
 MaxTime = Annotated[
     str | None, Option(metavar="5min", help="Time for fitting each task; 210s by default, 25s with --init-from.")
 ]
-ForecastFile = Annotated[Path | None, Option(metavar="FILE", help=".csv, .parquet, .geojson or .gpkg")]
 Host = Annotated[str, Option(help="Any address but loopback needs TRAFFIC_TFM_API_KEY.")]
 Port = Annotated[int, Option(min=1, max=65535)]
-HERE = Path()
-
-
-def _open(folder: Path) -> "Project":
-    from traffic_tfm import Project
-
-    return Project(folder)
 
 
 @app.command()
 def demo(
     folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("demo"),
-    serve: Annotated[bool, Option(help="Start the API afterwards.")] = True,
+    serve: Annotated[bool, Option(help="Start the map and the API afterwards.")] = True,
     port: Port = 8000,
 ) -> None:
     """Generate a small city, then ingest, train, forecast and serve."""
@@ -98,7 +90,7 @@ def init(
 @app.command()
 def ingest(project: Folder = HERE) -> None:
     """Read new and changed files into the store, and report on their quality. Safe to repeat."""
-    print(_open(project).ingest())
+    print(open_project(project).ingest())
 
 
 @app.command()
@@ -119,7 +111,7 @@ def train(
     ] = None,
 ) -> None:
     """Train and register a model. It serves if it beats the baselines and the champion."""
-    opened = _open(project)
+    opened = open_project(project)
     for selected in opened.config.select_tasks(task):
         [trained] = opened.train(
             selected.name,
@@ -138,7 +130,7 @@ def train(
 @app.command()
 def register(results: Annotated[Path, Argument(metavar="FILE")], project: Folder = HERE) -> None:
     """Register models that were trained elsewhere on exported sequences."""
-    print(*_open(project).register(results), sep="\n")
+    print(*open_project(project).register(results), sep="\n")
 
 
 @app.command()
@@ -156,7 +148,9 @@ def backtest(
     as_json: Annotated[bool, Option("--json", help="Print a list with one object for each task.")] = False,
 ) -> None:
     """Score a model on past readings, beside persistence and the weekly profile."""
-    results = _open(project).backtest(task, model=model, start=start, end=end, every=every, origins=origins, out=out)
+    results = open_project(project).backtest(
+        task, model=model, start=start, end=end, every=every, origins=origins, out=out
+    )
     print(json.dumps([result.as_dict() for result in results], indent=1) if as_json else "\n".join(map(str, results)))
 
 
@@ -172,7 +166,7 @@ def forecast(
     """Forecast every segment and store the run."""
     from pipelines.summaries import describe_forecast
 
-    opened = _open(project)
+    opened = open_project(project)
     print(describe_forecast(opened, opened.forecast(task, origin=origin, out=out), out))
 
 
@@ -181,7 +175,7 @@ def run(project: Folder = HERE, max_time: MaxTime = None, out: ForecastFile = No
     """Ingest, train where no model exists, and forecast."""
     from pipelines.summaries import describe_forecast
 
-    opened = _open(project)
+    opened = open_project(project)
     print(describe_forecast(opened, opened.run(max_time=max_time, out=out), out))
 
 
@@ -193,7 +187,7 @@ def export(
     task: TaskName = None,
 ) -> None:
     """Write what the store holds in the tidy layout, or the sequences to train on elsewhere."""
-    _open(project).export(kind, out, task)
+    open_project(project).export(kind, out, task)
     print(f"Wrote {out}")
 
 
@@ -204,13 +198,13 @@ def promote(
     task: OneTask = None,
 ) -> None:
     """Make a version the champion without a contest. MLflow records the override."""
-    print(f"Version {_open(project).promote(version, task)} is the champion.")
+    print(f"Version {open_project(project).promote(version, task)} is the champion.")
 
 
 @app.command()
 def rollback(project: Folder = HERE, task: OneTask = None) -> None:
     """Go back to the champion before the present one."""
-    print(f"Version {_open(project).rollback(task)} is the champion again.")
+    print(f"Version {open_project(project).rollback(task)} is the champion again.")
 
 
 @app.command()
@@ -220,7 +214,7 @@ def retrain(
     force: Annotated[bool, Option("--force", help="Even where the model is recent and doing well.")] = False,
 ) -> None:
     """Train on the newest readings where the model is missing, old, or has lost its skill."""
-    print(*_open(project).retrain(task, force=force) or ["No model needs retraining."], sep="\n")
+    print("\n".join(map(str, open_project(project).retrain(task, force=force))) or "No model needs retraining.")
 
 
 @app.command()
@@ -228,7 +222,7 @@ def monitor(project: Folder = HERE, task: TaskName = None) -> None:
     """Score stored forecasts against the readings that have come since, and log that to MLflow."""
     from pipelines.summaries import describe_accuracy
 
-    opened = _open(project)
+    opened = open_project(project)
     opened.monitor(task)
     print(describe_accuracy(opened, task), flush=True)
     opened.report()
@@ -237,13 +231,13 @@ def monitor(project: Folder = HERE, task: TaskName = None) -> None:
 @app.command()
 def weather(project: Folder = HERE) -> None:
     """Fetch Open-Meteo's weather, where the settings name it."""
-    print(f"{_open(project).refresh_weather():,} rows of weather are new or changed.")
+    print(f"{open_project(project).refresh_weather():,} rows of weather are new or changed.")
 
 
 @app.command()
 def compact(project: Folder = HERE) -> None:
     """Merge the store's small files, and remove expired runs. Safe while everything else runs."""
-    print(f"Merged {_open(project).compact():,} small files.")
+    print(f"Merged {open_project(project).compact():,} small files.")
 
 
 @app.command()
@@ -252,7 +246,7 @@ def status(
     check: Annotated[bool, Option("--check", help="Exit with 1 if a forecast is stale or a job is failing.")] = False,
 ) -> None:
     """Show each task's readings, model, newest forecast and live error, and the jobs' health."""
-    _print_status(opened := _open(project))
+    _print_status(opened := open_project(project))
     if check and (opened.status()["stale"].ne(False).any() or opened.jobs()["failures"].any()):
         raise typer.Exit(1)
 
@@ -265,10 +259,10 @@ def _print_status(project: "Project") -> None:
 
 @app.command()
 def serve(project: Folder = HERE, host: Host = "127.0.0.1", port: Port = 8000) -> None:
-    """Start the HTTP API."""
+    """Start the map and the HTTP API."""
     from pipelines import servers
 
-    servers.serve_api(_open(project), host, port)
+    servers.serve_api(open_project(project), host, port)
 
 
 @app.command()
@@ -276,7 +270,7 @@ def schedule(project: Folder = HERE) -> None:
     """Ingest, forecast, score, retrain and compact by the clock, until stopped."""
     from pipelines.scheduler import run_schedule
 
-    run_schedule(_open(project))
+    run_schedule(open_project(project))
 
 
 @app.command()
@@ -284,7 +278,10 @@ def mlflow(project: Folder = HERE, port: Port = 5000) -> None:
     """Open MLflow's pages for this project."""
     from pipelines import servers
 
-    servers.serve_mlflow(_open(project), port)
+    servers.serve_mlflow(open_project(project), port)
+
+
+app.add_typer(questions.app)
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from traffic_tfm import Project, clock
+from traffic_tfm.store.runs import RunInfo
 from traffic_tfm.task import QUANTILE_NAMES
 
 
@@ -19,7 +20,13 @@ def describe_forecast(project: Project, rows: pd.DataFrame, out: Path | None) ->
             f"Task {name}: stored a forecast for {len(segments):,} segments and {task.horizon} steps from "
             f"{_local(first['origin'], zone)}, by model {first['model_version']}."
         )
-        reasons = segments["degraded"].str.split(",").explode().replace("", None).value_counts()
+        flagged = own.loc[own["degraded"] != "", ["segment_id", "degraded"]].drop_duplicates()
+        reasons = (
+            flagged.assign(degraded=flagged["degraded"].str.split(","))
+            .explode("degraded")
+            .drop_duplicates()["degraded"]
+            .value_counts()
+        )
         if len(reasons):
             lines.append(
                 "  Degraded segments: " + ", ".join(f"{count:,} {reason}" for reason, count in reasons.items())
@@ -29,9 +36,18 @@ def describe_forecast(project: Project, rows: pd.DataFrame, out: Path | None) ->
             lines.append(f"  Stale by the clock: its readings end at {_local(stored[1].readings_until, zone)}.")
         if not out:
             head = own.head(3).assign(time=lambda r: r["time"].map(lambda time: _local(time, zone)))
-            lines.append(head[["segment_id", "time", *QUANTILE_NAMES]].to_string(index=False))
+            lines.append(head[["segment_id", "time", *QUANTILE_NAMES, "degraded"]].to_string(index=False))
     return "\n".join(
         [*lines, f"Wrote {out}" if out else "Add --out forecast.csv for all the rows, or run `traffic-tfm serve`."]
+    )
+
+
+def describe_run(project: Project, info: RunInfo) -> str:
+    stale = info.is_stale(project.config.select_tasks(info.task)[0].step_s)
+    age = f"STALE: its readings are {_age(info.age_s())} old" if stale else "fresh"
+    return (
+        f"Task {info.task} ({info.unit}), from {_local(info.origin, project.config.timezone)}, by model "
+        f"{info.model_version}; {age}."
     )
 
 

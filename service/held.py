@@ -1,8 +1,10 @@
 """A network and a run as the API keeps them: encoded once, so that a reply is a few slices of bytes."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import geopandas as gpd
 import numpy as np
@@ -26,6 +28,14 @@ class Network:
     def shapes(self) -> dict[str, str]:
         return outputs.geojson_shapes(self.segments)
 
+    @cached_property
+    def attributes(self) -> pd.DataFrame:
+        return pd.DataFrame(self.segments.drop(columns="geometry"))
+
+    @cached_property
+    def geojson(self) -> bytes:
+        return outputs.to_geojson(self.attributes, self.shapes)
+
     def check(self, segment_ids: Sequence[str]) -> None:
         if unknown := [name for name in segment_ids if name not in self.shapes]:
             raise NotFoundError(f"There is no segment {some(map(repr, unknown))}. GET /v1/segments lists the ids.")
@@ -38,7 +48,7 @@ class Network:
 class HeldRun:
     def __init__(self, run: Run, task: Task) -> None:
         self.run, self.task = run, task
-        self.steps = int(run.rows["time"].nunique())
+        self.steps = run.steps
         self.places = {name: place for place, name in enumerate(run.rows["segment_id"][:: self.steps].tolist())}
         self._header = schemas.RunHeader(**vars(run.info), age_s=0, stale=False).model_dump_json(
             exclude={"age_s", "stale"}
@@ -53,6 +63,34 @@ class HeldRun:
             lines = outputs.to_json(rows[start : start + size], lines=True).encode().splitlines()
             encoded += [b",".join(lines[first : first + self.steps]) for first in range(0, len(lines), self.steps)]
         return encoded
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The rows, with what a GIS styles them by."""
+        rows, step = self.run.rows, pd.Timedelta(seconds=self.task.step_s)
+        return rows.assign(
+            time_end=rows["time"] + step,
+            weekly_profile=self.run.beside["weekly_profile"],
+            closed=rows["degraded"].str.contains("closed"),
+        )
+
+    @cached_property
+    def columns(self) -> bytes:
+        """JSON fields with flat arrays, by segment and then by step."""
+        rows = self.table
+        numbers = {
+            "forecast": rows["q50"],
+            "usual": rows["weekly_profile"],
+            "closed": pd.Series(rows.index[rows["closed"]]),
+        }
+        first = rows[:: self.steps]
+        texts = {"ids": first["segment_id"], "degraded": first["degraded"].str.replace(",?closed", "", regex=True)}
+        fields = [f'"{name}":{values.to_json(orient="values")}' for name, values in (numbers | texts).items()]
+        return ",".join([*fields, f'"steps":{self.steps},"step_s":{self.task.step_s}']).encode()
+
+    def about(self) -> dict[str, Any]:
+        info = self.run.info
+        return vars(info) | {"age_s": info.age_s(), "stale": info.is_stale(self.task.step_s)}
 
     def find(self, segment_ids: Sequence[str]) -> list[int]:
         if unknown := [name for name in segment_ids if name not in self.places]:
@@ -73,7 +111,12 @@ class HeldRun:
             "Forecast-Stale": "true" if age_s > STALE_STEPS * self.task.step_s else "false",
         }
 
-    def json(self, places: Sequence[int] | None, headers: dict[str, str]) -> bytes:
+    def json(self, places: Sequence[int] | None, headers: dict[str, str], more: dict[str, Any] | None = None) -> bytes:
         rows = b",".join(self.encoded if places is None else [self.encoded[place] for place in places])
+        return self.json_with(
+            b'%s"forecasts":[%s]' % (f"{json.dumps(more)[1:-1]},".encode() if more else b"", rows), headers
+        )
+
+    def json_with(self, fields: bytes, headers: dict[str, str]) -> bytes:
         head = f'{self._header},"age_s":{headers["Forecast-Age-Seconds"]},"stale":{headers["Forecast-Stale"]}'
-        return b'%s,"forecasts":[%s]}' % (head.encode(), rows)
+        return b"%s,%s}" % (head.encode(), fields)

@@ -1,6 +1,6 @@
 """The shapes of requests and replies, as OpenAPI describes them."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -25,6 +25,8 @@ def parse_bbox(text: str) -> tuple[float, float, float, float]:
 
 
 Bbox = Annotated[str, AfterValidator(_checked_bbox)]
+TaskName = Annotated[str | None, Field(description="By default the project's first.")]
+Origin = Annotated[str | None, Field(description="ISO 8601; local time without an offset. By default the newest.")]
 
 
 class Strict(BaseModel):
@@ -33,22 +35,42 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class SegmentQuery(Strict):
+class BoxQuery(Strict):
     bbox: Bbox | None = Field(
         default=None, description="west,south,east,north in degrees", examples=["9.99,52.59,10.01,52.61"]
     )
 
 
-class ForecastQuery(SegmentQuery):
-    task: str | None = Field(default=None, description="By default the project's first.")
+class ForecastQuery(BoxQuery):
+    task: TaskName = None
     segment_id: list[str] = Field(default=[], max_length=MAX_IDS, description="By default all. May repeat.")
-    origin: str | None = Field(
-        default=None, description="ISO 8601; local time without an offset. By default the newest."
-    )
+    origin: Origin = None
     format: Literal["json", "geojson", "csv", "parquet"] = "json"
 
 
+class Period(Strict):
+    start: str | None = Field(default=None, description="By default the origin.")
+    end: str | None = Field(default=None, description="By default the end of the horizon.")
+
+
+class Weather(Period):
+    precipitation_mm_per_h: float | None = Field(default=None, description="Of rain.")
+    snowfall_cm_per_h: float | None = None
+
+
+class Works(Period):
+    segment_id: str
+    impact: float = Field(default=0.5, description="The share of the road taken; 1 closes it.")
+
+
+class Scenario(Strict):
+    weather: Weather | None = None
+    holidays: list[date] = Field(default=[], max_length=15, description="Local days to treat as holidays.")
+    works: list[Works] = Field(default=[], max_length=200)
+
+
 class ForecastRequest(ForecastQuery):
+    scenario: Scenario | None = Field(default=None, description="Adds `unchanged_q50` and `difference` to the rows.")
     segment_id: Annotated[list[str], BeforeValidator(lambda ids: [ids] if isinstance(ids, str) else ids)] = Field(
         default=[], max_length=MAX_IDS, description="By default all."
     )
@@ -61,7 +83,7 @@ class ObservationQuery(Strict):
 
 
 class AccuracyQuery(Strict):
-    task: str | None = Field(default=None, description="By default the project's first.")
+    task: TaskName = None
     days: int = Field(default=7, ge=1, le=3660, description="UTC days, up to the newest with scores.")
     segment_id: list[str] = Field(default=[], max_length=MAX_IDS, description="By default those with the least skill.")
     limit: int = Field(default=100, ge=0, le=1_000_000, description="How many of those.")
@@ -146,7 +168,9 @@ class ForecastRow(BaseModel):
     unit: str
     task: str
     model_version: str
-    degraded: str = Field(description="Empty, or reasons joined by commas.")
+    degraded: str = Field(description="Empty, or reasons joined by commas. `closed` marks a known closure.")
+    unchanged_q50: float | None = Field(default=None, description="With a scenario.")
+    difference: float | None = Field(default=None, description="With a scenario; null where the model cannot tell.")
 
 
 class RunHeader(BaseModel):
@@ -163,6 +187,8 @@ class RunHeader(BaseModel):
 
 class Forecasts(RunHeader):
     forecasts: list[ForecastRow]
+    notes: list[str] = Field(default=[], description="With a scenario: where it leaves what training showed.")
+    unseen_input: bool = Field(default=False, description="With a scenario: training never showed one of its inputs.")
 
 
 class Feature(BaseModel):

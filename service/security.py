@@ -73,11 +73,15 @@ class Guard:
             return problem(400, "This server answers only to localhost or a loopback address.")
         if is_write and not access.key:
             return problem(403, f"Writing needs a key. Start the server with {KEY_VARIABLE} set to a long secret.")
-        if is_write or (access.is_public and scope["path"] not in PROBES | DESCRIPTIONS):
+        if is_write or (access.is_public and not _is_open(scope["path"])):
             scheme, _, given = headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode("latin-1"), access.key):
                 return problem(401, "Send the API key as `Authorization: Bearer KEY`.", {"WWW-Authenticate": "Bearer"})
         return problem(413, _too_large(limit)) if int(headers.get("content-length", 0)) > limit else None
+
+
+def _is_open(path: str) -> bool:
+    return path in PROBES or path in DESCRIPTIONS or path.startswith("/static/")
 
 
 def _too_large(limit: int) -> str:

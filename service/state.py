@@ -11,7 +11,10 @@ from fastapi import Depends, HTTPException, Request
 
 from service.held import HeldRun, Network
 from traffic_tfm import Project
+from traffic_tfm.advice.routes import Router
+from traffic_tfm.network.roads import Roads
 from traffic_tfm.task import Task
+from traffic_tfm.workflows.advise import roads_of
 
 if TYPE_CHECKING:
     from traffic_tfm.workflows.forecast import LiveModel, Outlook
@@ -50,6 +53,8 @@ class State:
         self._runs: dict[tuple[str, bool], Slot[HeldRun]] = {kind: Slot() for kind in kinds}
         self._models: dict[tuple[str, bool], LiveModel] = {}
         self._computing = {kind: threading.Lock() for kind in kinds}
+        self._roads: Slot[Roads] = Slot()
+        self._routers: dict[str, Slot[Router]] = {task.name: Slot() for task in tasks}
         self.busy = dict.fromkeys(MAX_BUSY, 0)
 
     def task(self, name: str | None) -> Task:
@@ -74,6 +79,11 @@ class State:
             return held
 
         return self._listed[kind].get((runs.index.stamp(RECHECK_S), origin), load)
+
+    def router(self, held: HeldRun) -> Router:
+        version = self.store.segments.stamp(RECHECK_S), self.store.links.stamp(RECHECK_S)
+        roads = self._roads.get(version, lambda: roads_of(self.store))
+        return self._routers[held.task.name].get((version, held), lambda: Router(roads, held.run, held.task.step_s))
 
     @contextmanager
     def outlook(self, task: Task, origin: pd.Timestamp | None) -> Iterator["Outlook"]:

@@ -100,7 +100,9 @@ def test_a_lasting_loss_of_skill_or_age_is_a_reason_to_retrain(copied, city):
     for day in range(3):
         run = LiveModel(project.workspace, task).outlook(CITY_END + pd.Timedelta(days=day)).forecast()
         project.workspace.store.runs.add(run)
-        post(project, run.rows[["segment_id", "time"]].assign(speed=run.weekly_profile + 0.01))  # the profile wins
+        post(
+            project, run.rows[["segment_id", "time"]].assign(speed=run.beside["weekly_profile"] + 0.01)
+        )  # the profile wins
         project.monitor()
         reasons.append(reason_to_retrain(project.workspace, task))
     assert reasons[:2] == [None, None]

@@ -75,6 +75,7 @@ def test_models_probes_and_openapi(client):
         ("volume", "1", False),
     ]
     assert client.get("/healthz").status_code == client.get("/readyz").status_code == 200
+    assert "maplibre" in client.get("/").text
     assert set(client.get("/openapi.json").json()["paths"]["/v1/forecasts"]) == {"get", "post"}
     page = client.get("/docs").text
     assert "/v1/segments/{segment_id}" in page

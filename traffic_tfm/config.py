@@ -230,6 +230,12 @@ class Schedule(Settings):
     keep_runs: Seconds = 7 * DAY_S
 
 
+class Map(Settings):
+    basemap: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
+    attribution: str | None = None
+    drive_on: Literal["right", "left"] = "right"
+
+
 class Mlflow(Settings):
     tracking_uri: str | None = None
     experiment: str = Field(default="traffic-tfm", pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")
@@ -252,6 +258,7 @@ class Config(Settings):
     open_meteo: OpenMeteo | None = None
     tasks: Annotated[list[TaskSettings], BeforeValidator(_listed), Field(min_length=1)]
     schedule: Schedule = Schedule()
+    map: Map = Map()
     mlflow: Mlflow = Mlflow()
 
     @model_validator(mode="after")

@@ -3,9 +3,9 @@
 Each method imports its workflow when it is called, so that a command pays only for the libraries it uses.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,9 +19,13 @@ from traffic_tfm.workspace import Workspace
 if TYPE_CHECKING:
     import geopandas as gpd
 
+    from traffic_tfm.advice.routes import Trip
     from traffic_tfm.quality.report import IngestReport
     from traffic_tfm.workflows.accuracy import Accuracy
+    from traffic_tfm.workflows.advise import Alerts
     from traffic_tfm.workflows.backtest import Backtest
+    from traffic_tfm.workflows.forecast import Outlook
+    from traffic_tfm.workflows.questions import Explanation, WhatIf
     from traffic_tfm.workflows.train import Trained
 
 PathLike = str | Path
@@ -183,6 +187,77 @@ class Project:
                 say(str(self.train(task.name, max_time=max_time)[0]))
         return self.forecast(out=out)
 
+    def what_if(
+        self,
+        task: str | None = None,
+        *,
+        rain: float | None = None,
+        snow: float | None = None,
+        holidays: Sequence[str | date] = (),
+        works: Mapping[str, float] | None = None,
+        start: Time = None,
+        end: Time = None,
+        segment_ids: Sequence[str] | None = None,
+        origin: Time = None,
+        out: PathLike | None = None,
+    ) -> "WhatIf":
+        """One task's forecast, by default the first's, with changed inputs and beside the unchanged one.
+
+        `rain` is in mm and `snow` in cm an hour. `works` gives the share of each segment that is taken, and 1 closes
+        it. Weather and works last from `start` to `end`.
+        """
+        from traffic_tfm.forecasting.scenario import Scenario, Weather, Works, parse_day
+        from traffic_tfm.workflows.questions import what_if
+
+        if out:
+            outputs.check_output(Path(out), outputs.TABULAR + outputs.SPATIAL)
+        span = self.time(start, "from"), self.time(end, "to")
+        weather = None if rain is None and snow is None else Weather(rain, snow, *span)
+        scenario = Scenario(
+            weather, tuple(map(parse_day, holidays)), tuple(Works(*item, *span) for item in (works or {}).items())
+        )
+        answer = what_if(self._outlook(task, origin), scenario, segment_ids)
+        if out:
+            outputs.write_frame(answer.rows, Path(out), self.workspace.store.geo_segments())
+        return answer
+
+    def explain(self, segment_id: str, task: str | None = None, *, origin: Time = None) -> "Explanation":
+        """How far each kind of input moved one forecast, with the attention weights. It is logged to MLflow."""
+        from traffic_tfm.workflows.questions import explain, log_explanation
+
+        found = explain(self._outlook(task, origin), segment_id)
+        log_explanation(self.workspace, found)
+        return found
+
+    def alerts(self, task: str | None = None, *, probability: float = 0.5) -> "Alerts":
+        """From the newest stored run of one task, by default the first."""
+        from traffic_tfm.workflows.advise import alerts
+
+        selected = self.config.select_tasks(task)[0]
+        return alerts(self.workspace, selected, self.workspace.store.runs.get(selected.name), probability)
+
+    def route(
+        self,
+        start: tuple[float, float] | None = None,
+        end: tuple[float, float] | None = None,
+        *,
+        segment_ids: Sequence[str] = (),
+        departure: Time = None,
+        task: str | None = None,
+    ) -> "Trip":
+        """The fastest route between two (longitude, latitude) points, or the trip along `segment_ids`."""
+        from traffic_tfm.advice.routes import Router
+        from traffic_tfm.workflows import advise
+
+        selected, store = advise.route_task(self.workspace, task), self.workspace.store
+        router = Router(advise.roads_of(store), store.runs.get(selected.name), selected.step_s)
+        return advise.route(router, start, end, segment_ids, self.time(departure, "departure"))
+
+    def _outlook(self, task: str | None, origin: Time) -> "Outlook":
+        from traffic_tfm.workflows.forecast import LiveModel
+
+        return LiveModel(self.workspace, self.config.select_tasks(task)[0]).outlook(self.time(origin, "origin"))
+
     def promote(self, version: str | int, task: str | None = None) -> str:
         """Makes a version of one task, by default the first, the champion without a contest."""
         from traffic_tfm.workflows.champion import promote
@@ -261,9 +336,8 @@ class Project:
     def model_input(self, task: str | None = None, *, origin: Time = None) -> pd.DataFrame:
         """The rows from which the registered model, loaded with `mlflow.pyfunc`, gives the project's forecast."""
         from traffic_tfm.tracking.pyfunc import model_input
-        from traffic_tfm.workflows.forecast import LiveModel
 
-        outlook = LiveModel(self.workspace, self.config.select_tasks(task)[0]).outlook(self.time(origin, "origin"))
+        outlook = self._outlook(task, origin)
         return model_input(outlook.windows, outlook.windows.panel.step_at(outlook.origin))
 
     def time(self, value: Time, what: str = "time") -> pd.Timestamp | None:

@@ -12,6 +12,7 @@ MEASURES: tuple[Measure, ...] = get_args(Measure)
 QUANTILES = (0.05, 0.1, 0.5, 0.9, 0.95)
 QUANTILE_NAMES = ("q05", "q10", "q50", "q90", "q95")
 MEDIAN = QUANTILES.index(0.5)
+CONGESTED_SHARE = 0.6  # of a segment's free-flow speed
 
 MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86400
 MAX_HORIZON_S = 14 * DAY_S

@@ -1,7 +1,8 @@
 """Stored and computed forecasts."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+import pandas as pd
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
@@ -9,6 +10,9 @@ from service import schemas
 from service.held import HeldRun
 from service.state import Held, State, limited, turn
 from traffic_tfm import outputs
+
+if TYPE_CHECKING:
+    from traffic_tfm.forecasting.scenario import Scenario
 
 MEDIA_TYPES = {
     "json": "application/json",
@@ -43,12 +47,31 @@ async def stored_forecasts(request: Request, query: Annotated[schemas.ForecastQu
 
 @router.post("", responses=FORECAST_REPLY, dependencies=[limited("computed")])
 def computed_forecasts(state: Held, body: schemas.ForecastRequest | None = None) -> Response:
-    """Computed now from the stored readings, by default from after the last one. Nothing is stored."""
+    """Computed now, by default from after the last reading, and optionally under a scenario. Nothing is stored."""
+    from traffic_tfm.workflows.questions import what_if
+
     body = body or schemas.ForecastRequest()
     task = state.task(body.task)
     with state.outlook(task, state.project.time(body.origin, "origin")) as outlook:
-        run = outlook.forecast(body.segment_id)
-    return reply(state, HeldRun(run, task), body)
+        answer = what_if(outlook, _scenario(state, body.scenario), body.segment_id) if body.scenario else None
+        run = answer.run if answer else outlook.forecast(body.segment_id)
+    return reply(
+        state,
+        HeldRun(run, task),
+        body,
+        {"notes": answer.notes, "unseen_input": answer.unseen_input} if answer else None,
+    )
+
+
+def _scenario(state: State, given: schemas.Scenario) -> "Scenario":
+    from traffic_tfm.forecasting.scenario import Scenario, Weather, Works
+
+    def span(period: schemas.Period) -> tuple[pd.Timestamp | None, pd.Timestamp | None]:
+        return state.project.time(period.start, "start"), state.project.time(period.end, "end")
+
+    rates = given.weather
+    weather = Weather(rates.precipitation_mm_per_h, rates.snowfall_cm_per_h, *span(rates)) if rates else None
+    return Scenario(weather, tuple(given.holidays), tuple(Works(w.segment_id, w.impact, *span(w)) for w in given.works))
 
 
 def places_of(state: State, held: HeldRun, query: schemas.ForecastQuery) -> list[int] | None:
@@ -59,10 +82,10 @@ def places_of(state: State, held: HeldRun, query: schemas.ForecastQuery) -> list
     return inside if places is None else sorted(set(places) & set(inside))
 
 
-def reply(state: State, held: HeldRun, query: schemas.ForecastQuery) -> Response:
+def reply(state: State, held: HeldRun, query: schemas.ForecastQuery, more: dict[str, Any] | None = None) -> Response:
     places, headers = places_of(state, held, query), held.headers()
     if query.format == "json":
-        content = held.json(places, headers)
+        content = held.json(places, headers, more)
     elif query.format == "geojson":
         content = outputs.to_geojson(held.rows(places), state.network().shapes)
     else:

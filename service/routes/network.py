@@ -24,12 +24,12 @@ class GeoJSONResponse(Response):
     responses={200: {"model": schemas.FeatureCollection}},
     dependencies=[limited("large")],
 )
-def segments(state: Held, query: Annotated[schemas.SegmentQuery, Query()]) -> Response:
+def segments(state: Held, query: Annotated[schemas.BoxQuery, Query()]) -> Response:
     """Every segment with its attributes. One without geometry has `null`."""
     network = state.network()
-    rows = pd.DataFrame(network.segments.drop(columns="geometry"))
-    if query.bbox:
-        rows = rows[rows["segment_id"].isin(network.within(query.bbox))]
+    if not query.bbox:
+        return GeoJSONResponse(network.geojson)
+    rows = network.attributes[network.attributes["segment_id"].isin(network.within(query.bbox))]
     return GeoJSONResponse(outputs.to_geojson(rows, network.shapes))
 
 
@@ -37,7 +37,7 @@ def segments(state: Held, query: Annotated[schemas.SegmentQuery, Query()]) -> Re
 def segment(state: Held, segment_id: str) -> Response:
     network = state.network()
     network.check([segment_id])
-    row = pd.DataFrame(network.segments[network.segments["segment_id"] == segment_id].drop(columns="geometry"))
+    row = network.attributes[network.attributes["segment_id"] == segment_id]
     return GeoJSONResponse(next(outputs.geojson_features(row, network.shapes)))
 
 

@@ -1,7 +1,7 @@
 """Scores a model beside the baselines, on the same rows."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -29,6 +29,7 @@ NIGHT_HOURS = (22, 23, 0, 1, 2, 3, 4)
 class Scores:
     by_slice: pd.DataFrame  # indexed by slice and forecaster
     by_lead: pd.DataFrame  # indexed by forecaster and lead
+    by_segment: pd.DataFrame = field(default_factory=pd.DataFrame)  # scored, mae, weekly_profile, skill
 
     @property
     def scored(self) -> int:
@@ -83,6 +84,7 @@ def evaluate(
     With `revisions`, each origin sees the readings as they then were.
     """
     scorer, done = Scorer(), 0
+    sums = torch.zeros(len(windows.panel.segment_ids), 3, dtype=torch.float64)
     for batch in (
         _as_known(model, windows, request, trusted, revisions)
         if revisions
@@ -91,11 +93,29 @@ def evaluate(
         actual = batch.rows(windows.targets(batch.request.origins, batch.request.tiles, stop))
         baselines = {name: batch.rows(baseline(batch.window)[..., MEDIAN]) for name, baseline in BASELINES.items()}
         scorer.add({"model": batch.quantiles, **baselines}, actual, _slices(batch, windows, actual))
+        terms = [
+            actual.isfinite(),
+            *((point - actual).abs() for point in (batch.quantiles[..., MEDIAN], baselines["weekly_profile"])),
+        ]
+        sums.index_add_(0, batch.segment, torch.stack([term.double().nansum(1) for term in terms], 1))
         if on_rows:
             on_rows(to_frame(model, windows.panel, [batch], {"actual": actual, **baselines}))
         done += len(batch.request.origins)
         on_progress(done / len(request.origins))
-    return Scores(scorer.by_slice(), scorer.by_lead())
+    return Scores(scorer.by_slice(), scorer.by_lead(), _by_segment(sums, windows.panel.segment_ids))
+
+
+def _by_segment(sums: Tensor, segment_ids: list[str]) -> pd.DataFrame:
+    scored, own, profile = sums.T
+    columns = {
+        "scored": scored.long(),
+        "mae": own / scored,
+        "weekly_profile": profile / scored,
+        "skill": (1 - own / profile).where(profile > 0, torch.nan),
+    }
+    return pd.DataFrame(
+        {name: values.numpy() for name, values in columns.items()}, pd.Index(segment_ids, name="segment_id")
+    ).query("scored > 0")
 
 
 def _as_known(
@@ -118,7 +138,7 @@ def _slices(batch: Batch, windows: Windows, actual: Tensor) -> dict[str, Tensor]
     hour = panel.minute_of_day // 60
     return {
         "all": torch.ones_like(steps, dtype=torch.bool),
-        "healthy_sensors": (batch.degraded & SUSPECT == 0)[:, None].expand_as(steps),
+        "healthy_sensors": batch.degraded & SUSPECT == 0,
         "rush_hours": (torch.isin(hour, torch.tensor(RUSH_HOURS)) & ~panel.flag("rest_day"))[steps],
         "night": torch.isin(hour, torch.tensor(NIGHT_HOURS))[steps],
         "holidays": panel.flag("holiday")[steps],

@@ -1,5 +1,8 @@
 """The plots of a run: forecast against actual, error by lead time, interval coverage."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import pandas as pd
 import torch
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
@@ -21,6 +24,16 @@ def draw(model: Model, windows: Windows, scores: Scores, start: int, stop: int, 
         "error_by_lead_time": _error_by_lead(model, scores),
         "interval_coverage": _coverage(model, scores),
     }
+
+
+def bars(parts: Mapping[str, Mapping[Any, float]]) -> Figure:
+    figure = Figure((4.5 * len(parts), 4), layout="constrained")
+    for axes, (title, values) in zip(figure.subplots(1, len(parts)), parts.items(), strict=True):
+        axes.barh(range(len(values)), list(values.values()), color=COLOURS["model"])
+        axes.set_yticks(range(len(values)), list(values), parse_math=False)
+        axes.set_title(title)
+        axes.invert_yaxis()
+    return figure
 
 
 def _label(model: Model) -> str:

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from traffic_tfm.sequences.windows import KNOWN, RECENT_STEPS, Window, observed
 
-REASONS = ("stale_input", "no_history", "suspect_sensor", "weather_missing", "baseline")
+REASONS = ("stale_input", "no_history", "suspect_sensor", "weather_missing", "baseline", "closed")
+CLOSED = 1 << REASONS.index("closed")  # the one reason that holds for a step, not for a whole forecast
 SUSPECT = 1 << REASONS.index("suspect_sensor")
 
 
@@ -16,7 +17,7 @@ def reasons_text(bits: int) -> str:
 
 
 def degraded(window: Window, measure: str, trusted: Tensor, needs_weather: bool, is_baseline: bool) -> Tensor:
-    """B, N: one bit for each of REASONS."""
+    """B, N: one bit for each of REASONS but the last."""
     seen = observed(window.recent)
     no_history = (window.reporting == 0) & (seen.sum(1) == 0)
     flags = [

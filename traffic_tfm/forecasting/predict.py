@@ -3,7 +3,7 @@
 Axes: R forecast rows (an origin and a segment), H steps ahead, Q quantiles.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +18,7 @@ from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.parallel import side_by_side
 from traffic_tfm.forecasting.recent_errors import RecentErrors
 from traffic_tfm.sequences.panel import Panel
-from traffic_tfm.sequences.windows import Window, Windows
+from traffic_tfm.sequences.windows import KNOWN, Window, Windows
 from traffic_tfm.sources.times import as_times
 from traffic_tfm.store.runs import FORECAST_COLUMNS
 from traffic_tfm.task import QUANTILE_NAMES
@@ -75,7 +75,7 @@ class Batch:
     origin: Tensor  # R
     segment: Tensor  # R
     quantiles: Tensor  # R, H, Q
-    degraded: Tensor  # R
+    degraded: Tensor  # R, H
 
     def rows(self, by_step: Tensor) -> Tensor:
         """B, H, N, ... -> R, H, ..."""
@@ -83,9 +83,17 @@ class Batch:
 
 
 def predict(
-    model: Model, windows: Windows, request: Request, trusted: Collection[str] = (), recent: RecentErrors | None = None
+    model: Model,
+    windows: Windows,
+    request: Request,
+    trusted: Collection[str] = (),
+    recent: RecentErrors | None = None,
+    alter: Callable[[Window, Tensor], Window] | None = None,
 ) -> Iterator[Batch]:
-    """`trusted` segments are never flagged as suspect. Pass `recent` to calibrate once for several calls."""
+    """`trusted` segments are never flagged as suspect. Pass `recent` to calibrate once for several calls.
+
+    `alter` changes a window, given its segments, before the model sees it.
+    """
     panel = windows.panel
     is_trusted = (
         torch.tensor(pd.Index(panel.segment_ids).isin(trusted))
@@ -101,6 +109,7 @@ def predict(
     def batch(pairs: slice) -> Batch:
         part = request[pairs]
         window, members = windows.cut(part.origins, part.tiles), panel.tiles[part.tiles]
+        window = alter(window, members) if alter else window
         pair, place = part.wanted.nonzero().T
         quantiles = model(window)[pair, :, place]
         if not quantiles.sum().isfinite():
@@ -110,7 +119,15 @@ def predict(
         flags = health.degraded(
             window, panel.task.measure, is_trusted[members], model.uses_future_weather, not model.network
         )
-        return Batch(part, window, part.origins[pair], members[pair, place], quantiles, flags[pair, place])
+        closed = window.known[pair, :, place, KNOWN.index("closed")].long()
+        return Batch(
+            part,
+            window,
+            part.origins[pair],
+            members[pair, place],
+            quantiles,
+            flags[pair, place, None] + health.CLOSED * closed,
+        )
 
     size = max(BATCH_CELLS // (panel.task.horizon * panel.tiles.shape[1]), 1)
     return side_by_side(batch, [slice(start, start + size) for start in range(0, len(request.origins), size)])
@@ -138,7 +155,7 @@ def to_frame(
         "unit": model.unit or "unstated",
         "task": panel.task.name,
         "model_version": model.version,
-        "degraded": reasons[flags[order].numpy().repeat(horizon)],
+        "degraded": reasons[flags[order].flatten().numpy()],
     }
     rounded = {name: values[order].flatten().numpy().astype(np.float64).round(3) for name, values in numbers.items()}
     return pd.DataFrame(columns | rounded)[[*FORECAST_COLUMNS, *extra]]

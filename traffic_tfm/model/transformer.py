@@ -185,6 +185,11 @@ class MultiHeadAttention(nn.Module):
         k, v = known[0] if len(known) == 1 else map(torch.cat, zip(*known, strict=True))
         return self.out(attend(self._by_head(self.query(x)), k, v, causal, bias).reshape(x.shape))
 
+    def weights(self, x: Tensor, source: Tensor, bias: Tensor | None) -> Tensor:
+        """Batch, heads, queries, keys: how `forward` would spread its attention."""
+        q, k = (self._by_head(h).permute(1, 2, 0, 3) for h in (self.query(x), self.key(source)))
+        return (q @ k.mT / math.sqrt(q.shape[-1]) + (0 if bias is None else bias)).softmax(-1)
+
     def _by_head(self, x: Tensor) -> Tensor:
         return x.reshape(len(x), -1, self.heads, x.shape[-1] // self.heads)
 

@@ -36,6 +36,11 @@ class Advance:
         found = ((row >= 0) & (steps[..., None] >= 0) & (self.keys[row] >= wanted - origins)).float()[..., None]
         return (self.values[row] * found).expand(*shape, channels), found.expand(*shape, 1)
 
+    def within(self, start: int, stop: int, in_advance: bool = False) -> Tensor:
+        """The values for steps in [start, stop); with `in_advance`, only those known before their step was over."""
+        step, known_from = self.keys // (self.steps + 1) % self.steps, self.keys % (self.steps + 1)
+        return self.values[(step >= start) & (step < stop) & ((known_from <= step) | (not in_advance))]
+
     def to(self, device: torch.device) -> Self:
         return replace(self, series=self.series.to(device), keys=self.keys.to(device), values=self.values.to(device))
 

@@ -56,9 +56,7 @@ def build_panel(
     tiles, core = make_tiles(centres, links[(links >= 0).all(1)])
     attributes = segments.assign(road_class=_road_class(segments["road_class"]))[list(ROAD_ATTRIBUTES)]
 
-    local = grid.times().tz_convert(around.zone).tz_localize(None)
-    wall = as_seconds(local).astype(np.int64)
-    days = around.calendar.describe(local.min().date(), local.max().date()).iloc[wall // DAY_S - wall.min() // DAY_S]
+    local, wall = _local_clock(grid, around.zone)
     weather, weather_ahead = weather_on_grid(
         around.weather, around.stations, segment_ids, centres, grid, around.future_weather
     )
@@ -72,13 +70,25 @@ def build_panel(
         attributes=torch.tensor(attributes.to_numpy(np.float32)),
         minute_of_day=torch.tensor(wall % DAY_S // 60),
         weekday=torch.tensor(local.day_of_week.to_numpy(np.int64)),
-        day_kind=torch.tensor(days["kind"].to_numpy(np.int8)),
-        day_flags=torch.tensor(days[list(DAY_FLAGS)].to_numpy(bool)).contiguous(),
+        **day_columns(grid, around.zone, around.calendar),
         earlier=torch.from_numpy(_same_clock_earlier(wall, lag_days(task))),
         weather=weather,
         works=works_on_grid(around.events, segment_ids, grid, around.has_events),
         weather_ahead=weather_ahead,
     )
+
+
+def _local_clock(grid: Grid, zone: str) -> tuple[pd.DatetimeIndex, NDArray[np.int64]]:
+    local = grid.times().tz_convert(zone).tz_localize(None)
+    return local, as_seconds(local).astype(np.int64)
+
+
+def day_columns(grid: Grid, zone: str, calendar: Calendar) -> dict[str, torch.Tensor]:
+    """The fields of a panel that its calendar decides."""
+    local, wall = _local_clock(grid, zone)
+    days = calendar.describe(local.min().date(), local.max().date()).iloc[wall // DAY_S - wall.min() // DAY_S]
+    flags = torch.tensor(days[list(DAY_FLAGS)].to_numpy(bool)).contiguous()
+    return {"day_kind": torch.tensor(days["kind"].to_numpy(np.int8)), "day_flags": flags}
 
 
 def values_on_grid(

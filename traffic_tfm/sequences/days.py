@@ -32,6 +32,7 @@ def school_holidays(country: str | None) -> holidays.HolidayBase | None:
 class Calendar:
     country: str | None
     special_days: pd.DataFrame  # date, kind
+    with_holidays: bool = True
 
     def describe(self, first: date, last: date) -> pd.DataFrame:
         """By date: DAY_FLAGS, and `kind` (0 working, 1 like a Saturday, 2 like a Sunday)."""
@@ -43,7 +44,7 @@ class Calendar:
             return pd.Series(own | np.array([calendar is not None and day in calendar for day in days]), days)
 
         working = marked("working")
-        holiday = marked("holiday", public) & ~working
+        holiday = marked("holiday", public) & ~working & self.with_holidays
         usual_weekend = [public.is_weekend(day) if public is not None else day.weekday() >= 5 for day in days]
         weekend = pd.Series(usual_weekend, days)
         # China, among others, makes up for holidays by working on some weekends.

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from traffic_tfm.sequences.build import build_panel
+from traffic_tfm.sequences.days import Calendar
 from traffic_tfm.sequences.known import Grid
 from traffic_tfm.sequences.load import History
 from traffic_tfm.sequences.windows import Level, Windows, history_steps
@@ -26,6 +27,7 @@ class RecentPanel:
     checksums: NDArray[np.int64]  # by step; 0 where nothing was read
     future_weather: bool
     surroundings: tuple[object, ...]  # the versions of their tables
+    calendar: Calendar
 
     @classmethod
     def load(
@@ -52,10 +54,9 @@ class RecentPanel:
         else:
             values = history.values(grid)
         versions = _versions(history)
-        panel = build_panel(
-            history.task, grid, history.segment_ids, values, history.surroundings(start, future_weather)
-        )
-        return cls(history, grid, Windows(panel, level), _checksums(values), future_weather, versions)
+        around = history.surroundings(start, future_weather)
+        windows = Windows(build_panel(history.task, grid, history.segment_ids, values, around), level)
+        return cls(history, grid, windows, _checksums(values), future_weather, versions, around.calendar)
 
     def follow(self, history: History, origin: pd.Timestamp) -> "tuple[RecentPanel, float]":
         """The panel for `history` and `origin`, which may be this one changed, and from which second on it differs."""

@@ -4,8 +4,9 @@ Axes: B (origin, tile) pairs, N segments of a tile, S recent steps, H steps ahea
 Only readings before the origin enter a window. Everything is in the measure's own unit.
 """
 
+import copy
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F  # noqa: N812
@@ -96,13 +97,24 @@ class Windows:
         for readings, members in zip(self._by_tile, panel.tiles, strict=True):
             members = members[members >= 0]
             readings[1:, : len(members)] = panel.values.index_select(1, members)
-        self._alike = _first(panel.earlier, self._is_alike(torch.arange(self.steps, device=device)), ALIKE_DAYS)
+        self._alike = self._alike_days()
         self._ahead = torch.arange(panel.task.horizon, device=device)
         self._recent = torch.arange(-RECENT_STEPS, 0, device=device)
         self._bin_ends = torch.tensor(BIN_WIDTHS, device=device).repeat_interleave(BINS).cumsum(0) - RECENT_STEPS - 1
         # An uneven stride, so that a sensor which reports every n-th step is not missed.
         sample = torch.linspace(-SCALE_DAYS * panel.task.steps_per_day, -BINS - 1, SCALE_SAMPLES - BINS).long()
         self._scale_sample = torch.cat([sample.unique().to(device), self._recent[-BINS:]])
+
+    def with_days(self, day_kind: Tensor, day_flags: Tensor) -> "Windows":
+        """The same readings, not copied, under another calendar."""
+        other = copy.copy(self)
+        other.panel = replace(self.panel, day_kind=day_kind, day_flags=day_flags)
+        other._alike = other._alike_days()
+        return other
+
+    def _alike_days(self) -> Tensor:
+        steps = torch.arange(self.steps, device=self.panel.values.device)
+        return _first(self.panel.earlier, self._is_alike(steps), ALIKE_DAYS)
 
     def cut(self, origins: Tensor, tiles: Tensor) -> Window:
         """The inputs for each pair of an origin (a step of the panel) and a tile."""
@@ -222,3 +234,15 @@ def _quantiles(values: Tensor, levels: tuple[float, ...]) -> list[Tensor]:
     places = [top * level for level in levels]
     # With no reading both ends are infinite, and the result is NaN.
     return [ordered.gather(1, p.long()).lerp(ordered.gather(1, p.ceil().long()), p.frac())[:, 0] for p in places]
+
+
+def reference_levels(panel: Panel, origin: int, segments: Tensor) -> Tensor:
+    """What 15% of each segment's readings exceeded in the two weeks before: its free-flow speed, or its busy volume.
+
+    For travel times, it is what 15% stayed under. NaN without a reading.
+    """
+    steps = torch.linspace(origin - SCALE_DAYS * panel.task.steps_per_day, origin - 1, SCALE_SAMPLES).long().unique()
+    sample = panel.values[steps[steps >= 0, None], segments].T.contiguous()
+    top = (_count(sample) - 1).clamp_min(0) * (0.15 if panel.task.measure == "travel_time" else 0.85)
+    sample.numpy().sort()  # in place; NaN comes last
+    return sample.gather(1, top.round().long()[:, None])[:, 0]

@@ -2,11 +2,11 @@
 
 import uuid
 from dataclasses import asdict, dataclass, fields
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from traffic_tfm import clock
 from traffic_tfm.errors import NotFoundError
@@ -20,7 +20,8 @@ FORECAST_COLUMNS = [
     *QUANTILE_NAMES,
     *("unit", "task", "model_version", "degraded"),
 ]
-NUMBERS = [*QUANTILE_NAMES, "weekly_profile"]
+BESIDE = ["weekly_profile", "reference"]  # the second is the free-flow speed or travel time, or a busy level
+NUMBERS = [*QUANTILE_NAMES, *BESIDE]
 FORECASTS = pa.schema(
     {"run_id": pa.string(), "segment_id": pa.string(), "time": TIME, "degraded": pa.string()}
     | dict.fromkeys(NUMBERS, pa.float32())
@@ -60,7 +61,11 @@ class RunInfo:
 class Run:
     info: RunInfo
     rows: pd.DataFrame  # FORECAST_COLUMNS, by segment and time
-    weekly_profile: NDArray[np.float64]  # for each row
+    beside: pd.DataFrame  # BESIDE, for each row
+
+    @cached_property
+    def steps(self) -> int:
+        return int(self.rows["time"].nunique())
 
 
 class Runs:
@@ -72,9 +77,7 @@ class Runs:
     def add(self, run: Run) -> None:
         run_id = uuid.uuid4().hex
         with locked(self._root, "runs"):
-            self.rows.append(
-                run.rows.assign(run_id=run_id, weekly_profile=run.weekly_profile, day=f"{run.info.created:%F}")
-            )
+            self.rows.append(run.rows.join(run.beside).assign(run_id=run_id, day=f"{run.info.created:%F}"))
             self.index.append(pd.DataFrame([asdict(run.info) | {"run_id": run_id, "number": self.index.version() + 1}]))
 
     def find(self, task: str, origin: pd.Timestamp | None = None) -> tuple[str, RunInfo] | None:
@@ -110,7 +113,7 @@ class Runs:
                 f"The forecast from {info.origin.isoformat()} has expired. `keep_runs` sets how long runs stay."
             )
         rows[NUMBERS] = rows[NUMBERS].astype(np.float64).round(3)
-        return Run(info, rows.assign(**asdict(info))[FORECAST_COLUMNS], rows["weekly_profile"].to_numpy())
+        return Run(info, rows.assign(**asdict(info))[FORECAST_COLUMNS], rows[BESIDE])
 
     def rows_at(self, runs: pd.DataFrame, start: pd.Timestamp, stop: pd.Timestamp) -> pd.DataFrame:
         """What some rows of the list forecast for [start, stop), in no order."""

@@ -1,7 +1,7 @@
 """What a training run takes and gives, importable without Lightning."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
@@ -61,6 +61,7 @@ class Lineage:
     stopping_end: str
     validation_end: str
     segments: list[str]  # a few short digests of their ids, to tell whether two models share roads
+    seen: dict[str, float] = field(default_factory=dict)  # the most of each optional input that training showed
 
     @classmethod
     def of(cls, panel: Panel, spans: Spans, data_sequence: int) -> "Lineage":
@@ -79,12 +80,28 @@ class Lineage:
             stopping_end,
             validation_end,
             segments,
+            _seen(panel, spans),
         )
 
     @classmethod
     def parse(cls, content: dict[str, Any]) -> "Lineage":
         fields: dict[str, Any] = content | {"task": Task(**content["task"])}
         return cls(**fields)
+
+
+def _seen(panel: Panel, spans: Spans) -> dict[str, float]:
+    span = spans.start, spans.train_end
+    rates = panel.weather.within(*span) if panel.weather_ahead != "none" else panel.weather.values[:0]
+    impacts = panel.works.within(*span, in_advance=True)[:, 0]
+    with_readings = panel.flag("holiday")[slice(*span)] & (panel.readings_per_step()[slice(*span)] > 0)
+    shown = {
+        "rain": rates[:, 0],
+        "snow": rates[:, 1],
+        "works": impacts[impacts < 1],
+        "closures": impacts.floor(),
+        "holidays": with_readings,
+    }
+    return {name: round(float(values.max()), 3) if len(values) else 0.0 for name, values in shown.items()}
 
 
 def check_start(earlier: Lineage, new: Lineage) -> None:

@@ -12,8 +12,10 @@ from traffic_tfm.config import Source
 from traffic_tfm.errors import InputError
 from traffic_tfm.evaluation.evaluate import WEATHER_NOTE, Scores, evaluate
 from traffic_tfm.evaluation.plots import draw
+from traffic_tfm.evaluation.report import error_map, render
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Request
+from traffic_tfm.outputs import replacing
 from traffic_tfm.progress import bar, say
 from traffic_tfm.sequences.arrivals import find_revisions
 from traffic_tfm.sequences.load import History
@@ -43,15 +45,18 @@ class Backtest:
     scores: Scores
     notes: list[str]
     run_id: str
+    report: Path
 
-    def __str__(self) -> str:
+    @property
+    def heading(self) -> str:
         span = (
             f"{len(self.origins):,} origins from {self.origins[0]:%Y-%m-%d %H:%M} to "
             f"{self.origins[-1]:%Y-%m-%d %H:%M} UTC"
         )
-        return "\n".join(
-            [f"Task {self.task} ({self.unit}), model {self.model_version}, {span}:", str(self.scores), *self.notes]
-        )
+        return f"Task {self.task} ({self.unit}), model {self.model_version}, {span}"
+
+    def __str__(self) -> str:
+        return "\n".join([f"{self.heading}:", str(self.scores), *self.notes, f"Report: {self.report}"])
 
     def as_dict(self) -> dict[str, Any]:
         about = {
@@ -61,7 +66,12 @@ class Backtest:
             "origins": len(self.origins),
         }
         span = {"first_origin": self.origins[0].isoformat(), "last_origin": self.origins[-1].isoformat()}
-        return about | span | self.scores.as_dict() | {"notes": self.notes, "run_id": self.run_id}
+        return (
+            about
+            | span
+            | self.scores.as_dict()
+            | {"notes": self.notes, "run_id": self.run_id, "report": str(self.report)}
+        )
 
 
 def backtest(
@@ -93,7 +103,16 @@ def backtest(
     with workspace.tracker.run(
         f"backtest {task.name}", task=task.name, model_version=model.version, training_run=registered.run_id
     ) as run:
-        result = Backtest(task.name, model.version, model.unit or "unstated", distinct, scores, notes, run.id)
+        result = Backtest(
+            task.name,
+            model.version,
+            model.unit or "unstated",
+            distinct,
+            scores,
+            notes,
+            run.id,
+            workspace.folder / "reports" / f"backtest-{task.name}.html",
+        )
         run.log_params(
             {
                 "first_origin": distinct[0],
@@ -104,7 +123,14 @@ def backtest(
         )
         run.log_data(f"{task.measure} readings", panel.digest(windows.steps))
         stop = int(panel.readings_per_step().nonzero()[-1]) + 1
-        run.log_scores(scores, draw(model, windows, scores, int(steps.min()), stop, config.timezone))
+        segments = workspace.store.geo_segments()
+        plots = draw(model, windows, scores, int(steps.min()), stop, config.timezone) | error_map(scores, segments)
+        run.log_scores(scores, plots)
+        facts = [*filter(None, [config.description]), f"{result.heading}.", *notes]
+        page = render(f"Backtest of {task.name}", facts, scores, plots, segments)
+        with replacing(result.report) as part:
+            part.write_text(page, "utf-8")
+        run.client.log_text(run.id, page, "report.html")
     return result
 
 

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -17,7 +16,7 @@ from traffic_tfm.forecasting.recent_errors import RecentErrors
 from traffic_tfm.sequences.load import History
 from traffic_tfm.sequences.panel import LOOKBACK_DAYS
 from traffic_tfm.sequences.recent import RecentPanel
-from traffic_tfm.sequences.windows import Windows
+from traffic_tfm.sequences.windows import Windows, reference_levels
 from traffic_tfm.store.runs import STALE_STEPS, Run, RunInfo
 from traffic_tfm.task import Task
 from traffic_tfm.workspace import BASELINE, Workspace
@@ -67,8 +66,16 @@ class Outlook:
             data_digest=self.recent.digest(self.origin),
             live=is_present and self.origin <= now + history.step,
         )
-        profile = np.asarray(rows.pop("weekly_profile"))
-        return Run(info, rows, profile)
+        segments = torch.tensor(history.segment_ids.get_indexer(pd.Index(rows["segment_id"][:: task.horizon])))
+        reference = (
+            reference_levels(self.windows.panel, self.windows.panel.step_at(self.origin), segments)
+            .double()
+            .round(decimals=3)
+        )
+        beside = pd.DataFrame(
+            {"weekly_profile": rows.pop("weekly_profile"), "reference": reference.numpy().repeat(task.horizon)}
+        )
+        return Run(info, rows, beside)
 
 
 class LiveModel:

@@ -35,7 +35,7 @@ def score_live(workspace: Workspace, task: Task) -> int:
         new = store.runs.index.read(
             f"task = {literal(task.name)} AND live AND number > {before.runs} AND number <= {numbered}"
         )
-        starts = [*new["origin"], *([] if changed is None else changed[:1])]
+        starts = new["origin"].tolist() + ([] if changed is None else changed[:1].tolist())
         if not starts:
             return 0
         horizon = task.horizon * history.step

@@ -108,7 +108,7 @@ def retrain(workspace: Workspace, task: Task, force: bool) -> Trained | None:
     say(f"Retraining {task.name}, as {reason}")
     follow_registry(workspace, task)
     champion, options = _champion(workspace, task), FitOptions(workspace.config.schedule.retrain_time)
-    start = champion and str(workspace.model_folder(task, str(workspace.serving(task))))
+    start = str(workspace.model_folder(task, str(workspace.serving(task)))) if champion else None
     return train(workspace, task, options, init_from=start, up_to_date=True)
 
 

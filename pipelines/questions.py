@@ -1,0 +1,108 @@
+"""The commands that question a forecast: what-if, explain, alerts and route."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from pipelines.options import HERE, Folder, ForecastFile, OneTask, Origin, open_project
+from traffic_tfm.errors import InputError
+
+app = typer.Typer()
+Ids = Annotated[list[str] | None, Option(metavar="ID", help="May repeat.")]
+Place = Annotated[str | None, Option(metavar="LON,LAT")]
+SHOWN = 20
+
+
+@app.command()
+def what_if(
+    project: Folder = HERE,
+    task: OneTask = None,
+    rain: Annotated[float | None, Option(metavar="MM_PER_H")] = None,
+    snow: Annotated[float | None, Option(metavar="CM_PER_H")] = None,
+    holiday: Annotated[list[str] | None, Option(metavar="YYYY-MM-DD", help="May repeat.")] = None,
+    works: Ids = None,
+    impact: Annotated[float, Option(help="The share of the road that --works take.")] = 0.5,
+    close: Ids = None,
+    start: Annotated[
+        str | None, Option("--from", metavar="T", help="Of the weather and works; by default all along.")
+    ] = None,
+    end: Annotated[str | None, Option("--to", metavar="T")] = None,
+    segment: Annotated[list[str] | None, Option(metavar="ID", help="To forecast; by default all. May repeat.")] = None,
+    origin: Origin = None,
+    out: ForecastFile = None,
+) -> None:
+    """Forecast with other weather, a holiday or works, beside the unchanged forecast. Nothing is stored."""
+    impacts = dict.fromkeys(works or [], impact) | dict.fromkeys(close or [], 1.0)
+    answer = open_project(project).what_if(
+        task,
+        rain=rain,
+        snow=snow,
+        holidays=holiday or [],
+        works=impacts,
+        start=start,
+        end=end,
+        segment_ids=segment,
+        origin=origin,
+        out=out,
+    )
+    if not answer.unseen_input:
+        means = answer.rows.groupby("segment_id")[["unchanged_q50", "q50", "difference"]].mean()
+        print(f"Means over the horizon, in {answer.run.info.unit}; the largest differences first:")
+        print(means.sort_values("difference", key=abs, ascending=False).head(SHOWN).round(2).to_string())
+    print(*answer.notes, *[f"Wrote {out}"] * bool(out), sep="\n")
+
+
+@app.command()
+def explain(
+    segment_id: Annotated[str, Argument(metavar="SEGMENT")],
+    project: Folder = HERE,
+    task: OneTask = None,
+    origin: Origin = None,
+) -> None:
+    """Show how far each input moved one segment's forecast, and the attention weights. MLflow keeps a copy."""
+    print(open_project(project).explain(segment_id, task, origin=origin))
+
+
+@app.command()
+def alerts(
+    project: Folder = HERE,
+    task: OneTask = None,
+    probability: Annotated[float, Option(help="The least that raises an alert.")] = 0.5,
+) -> None:
+    """List segments likely to be congested or far from usual, and readings outside their interval."""
+    from pipelines.summaries import describe_run
+
+    found = (opened := open_project(project)).alerts(task, probability=probability)
+    print(describe_run(opened, found.info))
+    for title, rows in (("Ahead", found.ahead), ("Readings now outside their 90% interval", found.outside_interval)):
+        print(f"{title}: {len(rows):,}" + (f"\n{rows.head(SHOWN).to_string(index=False)}" if len(rows) else ""))
+
+
+@app.command()
+def route(
+    project: Folder = HERE,
+    task: Annotated[str | None, Option(metavar="NAME", help="By default the first of speed or travel time.")] = None,
+    start: Place = None,
+    end: Place = None,
+    segment: Annotated[
+        list[str] | None, Option(metavar="ID", help="In place of the points; repeat in driving order.")
+    ] = None,
+    departure: Annotated[str | None, Option(metavar="T", help="By default now.")] = None,
+) -> None:
+    """Find the fastest route between two points, or the travel time along segments, from the newest run."""
+    from pipelines.summaries import describe_run
+
+    opened = open_project(project)
+    trip = opened.route(_point(start), _point(end), segment_ids=segment or [], departure=departure, task=task)
+    print(describe_run(opened, trip.info), trip, sep="\n")
+
+
+def _point(text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        longitude, latitude = map(float, text.split(","))
+    except ValueError:
+        raise InputError(f"{text!r} is not a point. Write longitude,latitude, such as 10.2,56.15.") from None
+    return longitude, latitude

@@ -1,0 +1,202 @@
+"""OGC API - Features, part 1: segments, and each task's newest run, for QGIS and GDAL."""
+
+import json
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
+
+import numpy as np
+import pandas as pd
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import JSONResponse
+from pydantic import Field
+
+from service.schemas import GEOJSON, BoxQuery, Origin
+from service.state import Held, State, limited
+from traffic_tfm import InputError, NotFoundError, clock, outputs
+from traffic_tfm.task import Task
+
+JSON, OPENAPI = "application/json", "application/vnd.oai.openapi+json;version=3.0"
+CRS84 = "http://www.opengis.net/def/crs/OGC/1.3/CRS84"
+CONFORMS = [f"http://www.opengis.net/spec/ogcapi-features-1/1.0/conf/{part}" for part in ("core", "geojson")]
+PAGE, MAX_PAGE = 1000, 10_000
+
+router = APIRouter(prefix="/ogc")
+
+
+class ItemsQuery(BoxQuery):
+    datetime: str | None = Field(default=None, description="An instant, or start/end with `..` for an open end.")
+    limit: int = Field(default=PAGE, ge=1, description=f"More than {MAX_PAGE:,} counts as that.")
+    offset: int = Field(default=0, ge=0, le=2**40)
+    origin: Origin = None
+    f: Literal["json", "geojson"] = "json"
+
+
+def _link(request: Request, path: str, rel: str, media: str = JSON) -> dict[str, str]:
+    return {"href": f"{request.base_url}ogc{path}", "rel": rel, "type": media}
+
+
+def _tasks(state: State) -> dict[str, Task | None]:
+    first, *others = state.project.config.select_tasks()
+    return {"segments": None, "forecasts": first} | {f"forecasts-{task.name}": task for task in others}
+
+
+def _task(state: State, collection: str) -> Task | None:
+    if collection not in (tasks := _tasks(state)):
+        raise NotFoundError(f"There is no collection {collection!r}. Choose from: {', '.join(tasks)}.")
+    return tasks[collection]
+
+
+@router.get("/", include_in_schema=False)
+@router.get("")
+def landing(request: Request) -> dict[str, Any]:
+    """The address to give QGIS or GDAL."""
+    links = [("", "self"), ("/api", "service-desc", OPENAPI), ("/conformance", "conformance"), ("/collections", "data")]
+    return {"title": "traffic-tfm", "links": [_link(request, *link) for link in links]}
+
+
+@router.get("/api", include_in_schema=False)
+def description() -> Response:
+    """Clients read the largest page from here. They expect OpenAPI 3.0, and the whole API's description is 3.1."""
+    kinds = {
+        "limit": {"type": "integer", "minimum": 1, "maximum": MAX_PAGE, "default": PAGE},
+        "offset": {"type": "integer"},
+    }
+    kinds |= {name: {"type": "string"} for name in ("bbox", "datetime", "origin", "f")}
+    parameters = {name: {"name": name, "in": "query", "schema": schema} for name, schema in kinds.items()}
+    own = {"name": "collectionId", "in": "path", "required": True, "schema": {"type": "string"}}
+    items = {
+        "parameters": [own, *({"$ref": f"#/components/parameters/{name}"} for name in kinds)],
+        "responses": {"200": {"description": "Features."}},
+    }
+    content = {
+        "openapi": "3.0.3",
+        "info": {"title": "traffic-tfm features", "version": "1"},
+        "paths": {"/collections/{collectionId}/items": {"get": items}},
+        "components": {"parameters": parameters},
+    }
+    return JSONResponse(content, media_type=OPENAPI)
+
+
+@router.get("/conformance")
+def conformance() -> dict[str, list[str]]:
+    return {"conformsTo": CONFORMS}
+
+
+@router.get("/collections")
+def collections(request: Request, state: Held) -> dict[str, Any]:
+    """`segments`, `forecasts` for the first task, and `forecasts-NAME` for each other."""
+    return {
+        "collections": [collection(request, state, name) for name in _tasks(state)],
+        "links": [_link(request, "/collections", "self")],
+    }
+
+
+@router.get("/collections/{name}")
+def collection(request: Request, state: Held, name: str) -> dict[str, Any]:
+    task, bounds, extent = _task(state, name), state.network().segments.total_bounds, dict[str, Any]()
+    if np.isfinite(bounds).all():
+        extent["spatial"] = {"bbox": [bounds.tolist()], "crs": CRS84}
+    if task and (found := state.store.runs.find(task.name)):
+        extent["temporal"] = {
+            "interval": [[(found[1].origin + pd.Timedelta(seconds=s)).isoformat() for s in (0, task.horizon_s)]]
+        }
+    links = [
+        _link(request, f"/collections/{name}", "self"),
+        _link(request, f"/collections/{name}/items", "items", GEOJSON),
+    ]
+    return {
+        "id": name,
+        "title": f"Forecast: {task.name}" if task else "Segments",
+        "itemType": "feature",
+        "crs": [CRS84],
+        "extent": extent,
+        "links": links,
+    }
+
+
+@dataclass(frozen=True)
+class _Layer:
+    state: State
+    task: Task | None
+    rows: pd.DataFrame
+    origin: pd.Timestamp | None = None
+    stale: bool = False
+
+    @classmethod
+    def of(cls, state: State, name: str, origin: str | None = None) -> "_Layer":
+        if not (task := _task(state, name)):
+            return cls(state, None, state.network().attributes)
+        held = state.run(task, state.project.time(origin, "origin"))
+        return cls(state, task, held.table, held.run.info.origin, held.run.info.is_stale(task.step_s))
+
+    def during(self, text: str) -> "pd.Series[bool]":
+        ends = text.split("/")
+        if len(ends) > 2:
+            raise InputError("`datetime` is an instant, or start/end.")
+        first, last = (
+            self.state.project.time(None if end in ("", "..") else end, "datetime") for end in (ends[0], ends[-1])
+        )
+        if first and last and first > last:
+            raise InputError("`datetime` starts after it ends.")
+        kept = pd.Series(True, self.rows.index)
+        if self.task and first:
+            kept &= self.rows["time_end"] > first
+        return kept & (self.rows["time"] <= last) if self.task and last else kept
+
+    def features(self, rows: pd.DataFrame) -> list[str]:
+        ids = (
+            rows["segment_id"] + "@" + rows["time"].dt.as_unit("s").astype("int64").astype("str")
+            if self.task
+            else rows["segment_id"]
+        )
+        encoded = outputs.geojson_features(
+            rows.assign(stale=self.stale) if self.task else rows, self.state.network().shapes
+        )
+        return [
+            f'{{"id":{json.dumps(name)},{feature[1:]}' for name, feature in zip(ids.tolist(), encoded, strict=False)
+        ]
+
+
+@router.get("/collections/{name}/items", dependencies=[limited("large")])
+def items(request: Request, state: Held, name: str, query: Annotated[ItemsQuery, Query()]) -> Response:
+    """A page of features. The `next` link stays with one run, even if a newer one lands meanwhile."""
+    layer, limit = _Layer.of(state, name, query.origin), min(query.limit, MAX_PAGE)
+    rows = layer.rows[layer.during(query.datetime)] if query.datetime else layer.rows
+    rows = rows[rows["segment_id"].isin(state.network().within(query.bbox))] if query.bbox else rows
+    features, links = (
+        layer.features(rows[query.offset : query.offset + limit]),
+        [{"href": str(request.url), "rel": "self", "type": GEOJSON}],
+    )
+    if query.offset + limit < len(rows):
+        same_run = {"origin": f"{layer.origin:%Y-%m-%dT%H:%M:%SZ}"} if layer.origin else {}
+        links.append(
+            {
+                "href": str(request.url.include_query_params(offset=query.offset + limit, **same_run)),
+                "rel": "next",
+                "type": GEOJSON,
+            }
+        )
+    head = {
+        "type": "FeatureCollection",
+        "numberMatched": len(rows),
+        "numberReturned": len(features),
+        "timeStamp": f"{clock.now():%Y-%m-%dT%H:%M:%SZ}",
+        "links": links,
+    }
+    return Response(f'{json.dumps(head)[:-1]},"features":[{",".join(features)}]}}', media_type=GEOJSON)
+
+
+@router.get("/collections/{name}/items/{feature_id:path}")
+def item(request: Request, state: Held, name: str, feature_id: str) -> Response:
+    layer = _Layer.of(state, name)
+    own = layer.rows[layer.rows["segment_id"] == (feature_id.rpartition("@")[0] if layer.task else feature_id)]
+    for feature in map(json.loads, layer.features(own)):
+        if feature["id"] == feature_id:
+            path = f"/collections/{name}"
+            links = [
+                _link(request, f"{path}/items/{quote(feature_id, safe='')}", "self", GEOJSON),
+                _link(request, path, "collection"),
+            ]
+            return JSONResponse(feature | {"links": links}, media_type=GEOJSON)
+    raise NotFoundError(f"Collection {name} has no feature {feature_id!r}.")

@@ -1,0 +1,64 @@
+"""The map page, and the two replies that are shaped for it alone. They may change with the page."""
+
+from pathlib import Path
+from typing import Annotated
+
+import jinja2
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import FileResponse, HTMLResponse
+
+from service.advice_schemas import SegmentQuery
+from service.state import Held, limited
+from traffic_tfm import outputs
+
+STATIC = Path(__file__).parents[1] / "static"
+POLICY = (
+    "default-src 'self'; img-src 'self' data: blob:{0}; connect-src 'self'{0}; worker-src 'self' blob:; base-uri 'none'"
+)
+
+pages, router = APIRouter(include_in_schema=False), APIRouter(prefix="/map", include_in_schema=False)
+
+
+@pages.get("/")
+def home(state: Held) -> Response:
+    # A basemap's style may name further hosts for its tiles.
+    policy = POLICY.format(" https: http:" if state.project.config.map.basemap else "")
+    return FileResponse(STATIC / "index.html", headers={"Content-Security-Policy": policy, "Cache-Control": "no-cache"})
+
+
+@pages.get("/docs")
+def docs(request: Request, state: Held) -> HTMLResponse:
+    """FastAPI's own page loads scripts from a CDN, and nothing here leaves the machine."""
+    template = jinja2.Template(STATIC.with_name("docs.html").read_text("utf-8"), autoescape=True)
+    description = None if request.app.state.access.is_public else state.project.config.description
+    return HTMLResponse(template.render(api=request.app.openapi(), description=description))
+
+
+@router.get("/project")
+def project(state: Held) -> dict[str, object]:
+    config = state.project.config
+    credits = [config.map.attribution, "Weather by Open-Meteo.com (CC BY 4.0)" if config.open_meteo else None]
+    return {
+        "name": state.project.folder.name,
+        "description": config.description,
+        "timezone": config.timezone,
+        "tasks": [task.name for task in config.tasks],
+        "basemap": config.map.basemap,
+        "drive_on": config.map.drive_on,
+        "credits": list(filter(None, credits)),
+    }
+
+
+@router.get("/run", dependencies=[limited("large")])
+def run(state: Held, task: str | None = None) -> Response:
+    """Every segment and step at once, so that the slider needs no further request."""
+    held = state.run(state.task(task))
+    return Response(held.json_with(held.columns, held.headers()), media_type="application/json")
+
+
+@router.get("/context", dependencies=[limited("computed")])
+def context(state: Held, query: Annotated[SegmentQuery, Query()]) -> Response:
+    from traffic_tfm.workflows import questions
+
+    with state.outlook(state.task(query.task), state.project.time(query.origin, "origin")) as outlook:
+        return Response(outputs.to_json(questions.context(outlook, query.segment_id)), media_type="application/json")

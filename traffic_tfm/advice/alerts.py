@@ -1,0 +1,75 @@
+"""Segments that are likely to be congested or far from usual, with probabilities read from the quantiles.
+
+Axes: N segments, H steps ahead, Q quantiles.
+"""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import ndtr, ndtri
+
+from traffic_tfm.store.runs import Run
+from traffic_tfm.task import CONGESTED_SHARE, MEDIAN, QUANTILE_NAMES, QUANTILES
+
+UNUSUAL_SHARE = 0.3  # of the usual value
+UNUSUAL_FLOOR = 0.15  # of the segment's reference, so that a few cars at night raise no alert
+SURE = 0.99  # five quantiles say little about the far tails
+
+Array = NDArray[np.float64]
+
+
+def probability_below(quantiles: Array, limit: Array) -> Array:
+    """Takes (..., Q) and (...). Between and beyond the quantiles, it follows a normal curve through the nearest two."""
+    z = ndtri(QUANTILES)
+    left = ((quantiles < limit[..., None]).sum(-1) - 1).clip(0, len(z) - 2)
+    low, high = (np.take_along_axis(quantiles, (left + n)[..., None], -1)[..., 0] for n in (0, 1))
+    below = ndtr(z[left] + (limit - low) / np.maximum(high - low, 1e-9) * (z[left + 1] - z[left]))
+    return np.asarray(below.clip(1 - SURE, SURE))
+
+
+def congestion(measure: str, quantiles: Array, reference: Array) -> tuple[Array, Array]:
+    """The limit past which a speed or travel time is congested, and the probability of that."""
+    limit = reference * CONGESTED_SHARE if measure == "speed" else reference / CONGESTED_SHARE
+    below = probability_below(quantiles, limit)
+    return limit, below if measure == "speed" else 1 - below
+
+
+def forecast_alerts(run: Run, probability: float) -> pd.DataFrame:
+    """A row for each segment and kind whose chance reaches `probability`: from when, and at its most likely step."""
+    rows, shape = run.rows, (-1, run.steps)
+    quantiles = rows[list(QUANTILE_NAMES)].to_numpy().reshape(*shape, len(QUANTILES))
+    usual, reference = (run.beside[name].to_numpy().reshape(shape) for name in ("weekly_profile", "reference"))
+    closed, unknown = (
+        rows["degraded"].str.contains(word).to_numpy().reshape(shape) for word in ("closed", "no_history")
+    )
+    margin = np.fmax(UNUSUAL_SHARE * usual, UNUSUAL_FLOOR * reference).clip(3 if run.info.measure == "volume" else 0)
+    chances = {
+        "below_usual": (usual - margin, probability_below(quantiles, usual - margin)),
+        "above_usual": (usual + margin, 1 - probability_below(quantiles, usual + margin)),
+    }
+    if run.info.measure in ("speed", "travel_time"):
+        chances["congested"] = congestion(run.info.measure, quantiles, reference)
+    chances = {kind: (limit, np.nan_to_num(chance) * ~(closed | unknown)) for kind, (limit, chance) in chances.items()}
+    chances["closed"] = np.full(closed.shape, np.nan), closed.astype(float)
+    parts = []
+    for kind, (limit, chance) in chances.items():
+        [segments] = np.nonzero((chance >= probability).any(1))
+        first, peak = (
+            segments * run.steps + step
+            for step in ((chance[segments] >= probability).argmax(1), chance[segments].argmax(1))
+        )
+        found = {
+            "segment_id": rows["segment_id"].array[peak],
+            "kind": kind,
+            "start": rows["time"].array[first],
+            "peak": rows["time"].array[peak],
+            "probability": chance.ravel()[peak].round(3),
+            "forecast": quantiles[..., MEDIAN].ravel()[peak],
+            "usual": usual.ravel()[peak],
+            "limit": limit.ravel()[peak].round(3),
+            "degraded": rows["degraded"].array[peak],
+        }
+        parts.append(pd.DataFrame(found))
+    return pd.concat(parts).sort_values(
+        ["probability", "start", "segment_id"], ascending=[False, True, True], ignore_index=True
+    )

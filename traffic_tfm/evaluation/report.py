@@ -1,0 +1,73 @@
+"""A backtest as one HTML page, with its pictures inside."""
+
+import base64
+import io
+import math
+from pathlib import Path
+
+import geopandas as gpd
+import jinja2
+import pandas as pd
+import shapely
+from matplotlib.colors import TwoSlopeNorm
+from matplotlib.figure import Figure
+
+from traffic_tfm.evaluation.evaluate import Scores
+
+WORST = 15
+
+
+def error_map(scores: Scores, segments: gpd.GeoDataFrame) -> dict[str, Figure]:
+    """Empty where no scored segment has geometry."""
+    shown = segments[segments.geometry.notna()].merge(scores.by_segment.reset_index(), on="segment_id")
+    if shown.empty:
+        return {}
+    west, south, east, north = shown.total_bounds
+    lines = shown.geom_type == "LineString"  # each direction moves to its own side of the road
+    shown.loc[lines, "geometry"] = shapely.offset_curve(
+        shown.geometry[lines].to_numpy(), -max(east - west, north - south) / 180
+    )
+    figure = Figure((11, 5), layout="constrained")
+    styles = {
+        "MAE": {"column": "mae", "cmap": "viridis_r"},
+        "Error below the weekly profile's (%)": {
+            "column": 100 * shown["skill"].fillna(0),
+            "cmap": "RdBu",
+            "norm": TwoSlopeNorm(0, -50, 50),
+        },
+    }
+    for axes, (title, style) in zip(figure.subplots(1, 2), styles.items(), strict=True):
+        shown.plot(
+            ax=axes,
+            legend=True,
+            legend_kwds={"shrink": 0.7},
+            markersize=22,
+            linewidth=2.2,
+            aspect=1 / math.cos(math.radians(south)),
+            **style,
+        )
+        axes.set(title=title, xticks=[], yticks=[], xlabel="", ylabel="", facecolor="#d9dde3")
+    return {"error_map": figure}
+
+
+def render(title: str, facts: list[str], scores: Scores, plots: dict[str, Figure], segments: pd.DataFrame) -> str:
+    def picture(figure: Figure) -> str:
+        figure.savefig(content := io.BytesIO(), format="png")
+        return base64.b64encode(content.getvalue()).decode()
+
+    def beside_baselines(table: pd.DataFrame) -> pd.DataFrame:
+        own, errors = table.xs("model", level="forecaster"), table["mae"].unstack("forecaster")
+        return own.join(errors.drop(columns="model")).assign(skill=lambda t: 1 - t["mae"] / t["weekly_profile"])
+
+    leads, names = beside_baselines(scores.by_lead), segments.set_index("segment_id")["name"].dropna()
+    template = jinja2.Template(Path(__file__).with_name("report.html").read_text("utf-8"), autoescape=True)
+    return template.render(
+        title=title,
+        facts=facts,
+        slices=beside_baselines(scores.by_slice).to_dict("index"),
+        leads=leads.iloc[:: math.ceil(len(leads) / 24)].to_dict("index"),
+        worst=scores.by_segment.nlargest(WORST, "mae").to_dict("index"),
+        least_skill=scores.by_segment.nsmallest(WORST, "skill").to_dict("index"),
+        names=names.to_dict(),
+        pictures={name: picture(figure) for name, figure in plots.items()},
+    )
