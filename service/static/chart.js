@@ -37,7 +37,7 @@ export function drawChart(holder, context, forecasts, changed) {
     width: holder.clientWidth,
     height: 210,
     tzDate: (seconds) => uPlot.tzDate(new Date(1000 * seconds), state.project.timezone),
-    series: [{ label: "at", value: (_, seconds) => (seconds ? weekdayClock(1000 * seconds) : "") }, ...lines.map(([look]) => ({ points: { show: false }, value: (_, value) => (value === null ? "" : number(value)), ...look }))],
+    series: [{ label: " ", value: (_, seconds) => (seconds ? weekdayClock(1000 * seconds) : "") }, ...lines.map(([look]) => ({ points: { show: false }, value: (_, value) => (value === null ? "" : number(value)), ...look }))],
     bands: [{ series: [1, 2], fill: "#62b6ff22" }, { series: [3, 4], fill: "#62b6ff33" }],
     scales: { rain: { range: (_, __, most) => [0, 4 * Math.max(most, 1)] } },
     axes: [{ ...axis, size: 26, space: isLong ? 75 : 50, values: (_, all) => all.map((seconds) => (isLong ? weekdayClock : clock)(1000 * seconds)) }, { ...axis, size: 44 }],

@@ -99,7 +99,7 @@ export async function openMap(onPlace) {
   const view = state.camera ? { center: [x, y], zoom } : { bounds: boundsOf(features), fitBoundsOptions: FIT };
   let opened;
   try {
-    opened = new MapLibre({ container: "map", style: style(), attributionControl: false, dragRotate: false, ...view });
+    opened = new MapLibre({ container: "map", style: style(), attributionControl: false, dragRotate: false, fadeDuration: 0, ...view });
   } catch {
     return false;
   }
@@ -113,7 +113,8 @@ export async function openMap(onPlace) {
     const selected = segmentAt(point);
     update({ selected, tab: selected === null || state.tab === "scenario" ? state.tab : "segment" });
   });
-  map.on("mousemove", showTip).on("mouseout", () => (byId("tip").hidden = true));
+  map.on("mousemove", showTip);
+  map.on("mouseout", () => (byId("tip").hidden = true));
   map.on("moveend", () => update({ camera: [...map.getCenter().toArray(), map.getZoom()].map((value) => +value.toFixed(5)) }));
   map.once("idle", () => (document.body.dataset.map = "drawn"));
   return true;

@@ -42,7 +42,7 @@ export function rescale() {
     element("b", scale.title),
     element("div.ramp", scale.colours.map((background) => styled(element("i"), { background }))),
     element("div.edges", scale.edges.map((edge) => element("span", scale.label(edge)))),
-    element("small", "Dashed: closed · Faint: sensor trouble · Grey: no value"),
+    element("small", "Dashed: closed · Faint: degraded · Grey: no value"),
   );
 }
 

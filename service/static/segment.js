@@ -38,8 +38,9 @@ function attention({ note, history, segments }) {
   }, "Show attention on the map");
   const largest = Object.entries(segments).sort((a, b) => b[1] - a[1]).slice(0, 5);
   return [
-    element("h3", "Attention"),
+    element("h3", "Attention over its history"),
     bars(Object.entries(history).reverse().map(([span, weight]) => [span, weight, percent(weight)])),
+    element("h3", "Attention over segments"),
     bars(largest.map(([id, weight]) => [id === state.selected ? "this segment" : `${nameOf(id)} ${detailOf(id)}`, weight, percent(weight)])),
     element("p.hint", note),
     element("div.actions", shown),
