@@ -40,25 +40,29 @@ class Job:
     _again: pd.Timestamp | None = field(default=None, init=False)  # None once the slot is done
     _failures: int = field(default=0, init=False)
 
-    def run_if_due(self, project: Project) -> None:
-        """Only the present slot is ever due, so nothing is caught up after downtime. Retries wait ever longer."""
+    def run_if_due(self, project: Project) -> bool:
+        """False while another process is at it.
+
+        Only the present slot is ever due, so nothing is caught up after downtime. Retries wait ever longer.
+        """
         now, store = clock.now(), project.workspace.store
         slot = slot_at(now - pd.Timedelta(seconds=project.config.schedule.wait), self.every_s, project.config.timezone)
         if slot != self._slot:
             self._slot, self._again, self._failures = slot, now, 0
         if not self._again or now < self._again:
-            return
+            return True
         try:
             with store.lock(f"job-{self.name}", wait_s=0):
                 if store.jobs.is_done(self.name, slot) or self._attempt(project, slot):
                     self._again = None
-                    return
+                    return True
         except BusyError:
-            return
+            return False
         except Exception as error:  # the store itself fails, so the log is the only record
             log(f"Job {self.name} could not be recorded: {_cause(error)}")
         self._again = clock.now() + pd.Timedelta(seconds=self.first_retry_s * min(2**self._failures, 30))
         self._failures += 1
+        return True
 
     def _attempt(self, project: Project, slot: pd.Timestamp) -> bool:
         began, cause = time.monotonic(), None
@@ -108,7 +112,8 @@ class Timetable:
         if name == "training" and self.project.workspace.store.readings.sequence() < 0:
             return  # the first ingest has yet to land
         for job in self.lanes[name]:
-            job.run_if_due(self.project)
+            if not job.run_if_due(self.project):
+                return  # the next depends on it
 
     def stop_training(self) -> None:
         """It saves its state, and the next attempt resumes."""

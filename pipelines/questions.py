@@ -46,8 +46,10 @@ def what_if(
         origin=origin,
         out=out,
     )
-    if not answer.unseen_input:
-        means = answer.rows.groupby("segment_id")[["unchanged_q50", "q50", "difference"]].mean()
+    if answer.rows["difference"].notna().any():
+        means = (
+            answer.rows.dropna(subset="difference").groupby("segment_id")[["unchanged_q50", "q50", "difference"]].mean()
+        )
         print(f"Means over the horizon, in {answer.run.info.unit}; the largest differences first:")
         print(means.sort_values("difference", key=abs, ascending=False).head(SHOWN).round(2).to_string())
     print(*answer.notes, *[f"Wrote {out}"] * bool(out), sep="\n")

@@ -28,6 +28,7 @@ class Explanation(BaseModel):
     origin: datetime
     times: list[datetime]
     forecast: list[float]
+    degraded: list[str]
     effects: dict[str, list[float]] = Field(description="By input and time: the forecast less the forecast without it.")
     never_seen: list[str] = Field(description="Inputs that training never showed; the model cannot tell their effect.")
     attention: Attention
@@ -74,6 +75,7 @@ class RouteRequest(Strict):
     segment_ids: list[str] = Field(
         default=[], max_length=MAX_IDS, description="In driving order, in place of the points."
     )
+    avoid: list[str] = Field(default=[], max_length=MAX_IDS, description="Segments to keep off, between the points.")
     departure: str | None = Field(default=None, description="By default now, or the origin of a run that is over.")
 
 

@@ -85,7 +85,7 @@ class HeldRun:
         }
         first = rows[:: self.steps]
         texts = {"ids": first["segment_id"], "degraded": first["degraded"].str.replace(",?closed", "", regex=True)}
-        fields = [f'"{name}":{values.to_json(orient="values")}' for name, values in (numbers | texts).items()]
+        fields = [f'"{name}":{values.to_json(orient="records")}' for name, values in (numbers | texts).items()]
         return ",".join([*fields, f'"steps":{self.steps},"step_s":{self.task.step_s}']).encode()
 
     def about(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from fastapi import Depends, HTTPException, Request
 
 from service.held import HeldRun, Network
 from traffic_tfm import Project
+from traffic_tfm.advice.closures import with_closures
 from traffic_tfm.advice.routes import Router
 from traffic_tfm.network.roads import Roads
 from traffic_tfm.task import Task
@@ -53,6 +54,7 @@ class State:
         self._runs: dict[tuple[str, bool], Slot[HeldRun]] = {kind: Slot() for kind in kinds}
         self._models: dict[tuple[str, bool], LiveModel] = {}
         self._computing = {kind: threading.Lock() for kind in kinds}
+        self._behind_runs = self.store.runs.index, self.store.events, self.store.posted_events
         self._roads: Slot[Roads] = Slot()
         self._routers: dict[str, Slot[Router]] = {task.name: Slot() for task in tasks}
         self.busy = dict.fromkeys(MAX_BUSY, 0)
@@ -66,19 +68,23 @@ class State:
 
     def run_at_hand(self, task: Task) -> HeldRun | None:
         """The newest run, if it is in memory. This never waits."""
-        version = self.store.runs.index.stamp_at_hand(RECHECK_S)
-        return self._listed[task.name, False].peek((version, None))
+        return self._listed[task.name, False].peek(
+            (*(table.stamp_at_hand(RECHECK_S) for table in self._behind_runs), None)
+        )
 
     def run(self, task: Task, origin: pd.Timestamp | None = None) -> HeldRun:
+        """The newest also shows closures that have become known since it was made."""
         runs, kind = self.store.runs, (task.name, origin is not None)
 
         def load() -> HeldRun:
             run_id, info = runs.listed(task.name, origin)
             held = self._runs[kind].get(run_id, lambda: HeldRun(runs.load(run_id, info), task))
+            if not origin and (marked := with_closures(held.run, self.store.all_events(), task.step_s)) is not held.run:
+                held = HeldRun(marked, task)
             held.encoded  # noqa: B018  (here, and not later on the event loop)
             return held
 
-        return self._listed[kind].get((runs.index.stamp(RECHECK_S), origin), load)
+        return self._listed[kind].get((*(table.stamp(RECHECK_S) for table in self._behind_runs), origin), load)
 
     def router(self, held: HeldRun) -> Router:
         version = self.store.segments.stamp(RECHECK_S), self.store.links.stamp(RECHECK_S)

@@ -74,7 +74,9 @@ def test_points_along_a_segment_count_their_share_and_units_are_converted():
     assert router().fastest((10.0025, 52.0001), (10.0075, 52), ORIGIN).seconds == pytest.approx(180, abs=0.5)
     assert router().fastest(NODES["b"], NODES["b"], ORIGIN).seconds == 0
     assert router(unit="mph").along(["ce"], ORIGIN).seconds == pytest.approx(1000 / (36 * 0.44704))
-    assert router(measure="travel_time", unit="min").along(["ce"], ORIGIN).seconds == 36 * 60
+    assert router(measure="travel_time", unit="min").along(
+        ["bc"], ORIGIN + pd.Timedelta("5min")
+    ).seconds == pytest.approx(432)
 
 
 def test_routes_avoid_a_closure():
@@ -89,7 +91,7 @@ def test_routes_avoid_a_closure():
         (lambda: router().fastest(NODES["a"], NODES["y"], ORIGIN), "No route"),
         (lambda: router().fastest((10.0075, 52), (10.0025, 52), ORIGIN), "No route"),
         (lambda: router().fastest(NODES["a"], (52, 10), ORIGIN), "within 1000 m of longitude 52"),
-        (lambda: router().fastest(NODES["a"], NODES["e"], ORIGIN + pd.Timedelta("10min")), "goes on past the forecast"),
+        (lambda: router().along(["ab"], ORIGIN + pd.Timedelta("10min")), "goes on past the forecast"),
         (lambda: router().along(["ab"], ORIGIN - pd.Timedelta("1s")), "departure lies outside"),
         (lambda: router().along(["ab", "ce"], ORIGIN), "does not start where"),
         (lambda: router(unit="unstated"), "need the unit"),
@@ -129,6 +131,8 @@ def test_a_posted_closure_is_marked_in_every_output_and_a_strange_reading_is_lis
         "/v1/events",
         json={"segment_id": road, "start": "2024-06-12T06:00Z", "end": "2024-06-12T07:00Z", "impact": "closed"},
     )
+    assert len(client.post("/v1/routes", json={"start": start, "end": end}).json()["legs"]) == 3  # before any new run
+    assert client.get("/v1/explanations", params={"segment_id": road}).json()["degraded"][3:5] == ["closed", ""]
     client.post("/v1/observations", json={"segment_id": "A1-A2", "time": "2024-06-12T06:00Z", "speed": 200})
     rows = copied.forecast("speed", out=tmp_path / "run.gpkg")
     for output in (
@@ -144,5 +148,5 @@ def test_a_posted_closure_is_marked_in_every_output_and_a_strange_reading_is_lis
     assert [(r["segment_id"], r["reading"]) for r in alerts["outside_interval"]] == [("A1-A2", 200)]
     assert "STALE" in cli(capsys, "alerts", "-p", copied.folder)[1]
     assert (
-        "0.6 km" in cli(capsys, "route", "-p", copied.folder, "--segment", road, "--departure", "2024-06-12T07:00Z")[1]
+        "0.5 km" in cli(capsys, "route", "-p", copied.folder, "--segment", road, "--departure", "2024-06-12T07:00Z")[1]
     )

@@ -198,3 +198,21 @@ def test_a_polled_url_is_read_like_a_file_and_its_secrets_stay_out_of_messages(p
     assert newest(project) == [3, 4, 5]
     assert asked == ["Bearer token"] * 3
     assert "secret" not in str(failure.value)
+
+
+def test_a_sensor_with_a_reset_or_fast_clock_is_rejected(client, clock):
+    clock.set("2024-05-01T01:00Z")
+    reply = client.post(
+        "/v1/observations",
+        json=[ROW, ROW | {"segment_id": "b"}, ROW | {"time": "2000-01-01T01:00"}, ROW | {"time": "2024-05-01T04:00"}],
+    )
+    assert counts(reply) == [2, 0, 2]
+
+
+def test_a_log_that_never_rests_is_read_up_to_its_last_whole_line(project):
+    rested(project.folder, {"obs2.csv": HEADER + "007,2024-05-01T00:00Z,1\n007,2024-05-01T01:00Z,2"})
+    ingest_feed(project.workspace, print)
+    assert newest(project) == []
+    os.utime(next(project.folder.glob("cache/growing/*/.since")), (time.time() - 200,) * 2)
+    ingest_feed(project.workspace, print)
+    assert newest(project) == [1]

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pandas as pd
@@ -88,6 +89,9 @@ def test_runs_made_with_hindsight_are_not_scored(copied):
 
 def test_a_lasting_loss_of_skill_or_age_is_a_reason_to_retrain(copied, city):
     [task], workspace = copied.config.select_tasks("speed"), copied.workspace
+    assert reason_to_retrain(workspace, task) is None
+    for path in (workspace.model_folder(task, "serving"), *workspace.model_copies(task)):
+        os.utime(path, (0, 0))
     assert "has not seen the last 7d" in reason_to_retrain(workspace, task)
     write(
         copied.folder,
@@ -140,6 +144,7 @@ def test_runs_expire_a_week_past_their_horizon_but_the_newest_and_the_scores_sta
     for made in (first, first + pd.Timedelta(days=2)):
         clock.set(made)
         origins.append(project.forecast("speed")["origin"][0])
+        clock.set(made + pd.Timedelta("1h"))
         post(project, city.observations[city.observations["time"] >= first])
     clock.set(first + pd.Timedelta(days=7))
     project.compact()
@@ -150,3 +155,18 @@ def test_runs_expire_a_week_past_their_horizon_but_the_newest_and_the_scores_sta
         project.stored_forecast(origin=origins[0])
     assert set(project.stored_forecast()["origin"]) == {CITY_END}
     assert project.accuracy().overall()["scored"] > 50
+
+
+def test_readings_that_are_read_again_under_new_settings_are_scored_once(copied, city):
+    project = cut_back(copied, city, CITY_END - pd.Timedelta("1h"))
+    project.forecast("speed")
+    city.observations.to_parquet(project.folder / "data" / "later.parquet")
+    settings = (project.folder / "traffic.toml").read_text().replace('"data/observations.parquet"', '"data/*.parquet"')
+    scores = []
+    for text in (settings, settings.replace("units =", 'missing = ["n/a"]\nunits =')):
+        write(project.folder, {"traffic.toml": text})
+        (project := Project(project.folder)).ingest()
+        project.monitor("speed")
+        scores.append(project.accuracy().overall())
+    assert scores[0]["scored"] > 50
+    assert scores[1] == pytest.approx(scores[0])

@@ -55,3 +55,10 @@ def test_paging_stays_with_its_run_and_a_feature_has_its_own_address(client):
         client.get(path).status_code
         for path in (f"{ITEMS}/nothing", "/ogc/collections/nothing", f"{ITEMS}?datetime=soon")
     ] == [404, 404, 422]
+
+
+@pytest.mark.parametrize(
+    ("bbox", "found"), [("9,52,0,11,53,100", 24), ("170,50,11,54", 24), ("170,50,9,54", 0), ("-200,-100,200,100", 24)]
+)
+def test_every_kind_of_box_in_the_standard_is_taken(client, bbox, found):
+    assert client.get("/ogc/collections/segments/items", params={"bbox": bbox}).json()["numberMatched"] == found

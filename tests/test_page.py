@@ -75,7 +75,7 @@ def test_clicking_through_the_map_a_segment_a_scenario_and_a_route(browser, trai
         assert float(page.locator("#segment .figures b").first.inner_text()) == pytest.approx(
             forecast["B1-B2"].iloc[4], abs=0.06
         )
-        assert [url for url in page.asked if "segment_id=A1-A2" not in url] == []  # but for the poll
+        assert [url for url in page.asked if "brief" not in url and "alerts" not in url] == []  # but for the poll
 
         page.get_by_role("button", name="What if", exact=True).click()
         page.get_by_label("Works on Avenue B").select_option("0.5")

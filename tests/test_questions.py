@@ -4,6 +4,7 @@ from fastapi.testclient import TestClient
 
 from service.app import create_app
 from tests.making import cli
+from traffic_tfm import InputError
 
 DRY = "2024-06-11T12:00:00+02:00"
 ROAD = "B1-B2"
@@ -49,7 +50,9 @@ def test_an_input_that_training_never_showed_does_not_pass_as_no_effect(client, 
     assert reply["unseen_input"]
     assert "never saw" in reply["notes"][0]
     assert {row["difference"] for row in reply["forecasts"]} == {None}
-    assert all("unseen_input" in line for line in ask(client, scenario, format="csv").text.splitlines()[1:])
+    assert all(
+        "unseen_input" in line for line in ask(client, scenario, format="csv", segment_id=ROAD).text.splitlines()[1:]
+    )
 
 
 def test_more_rain_than_training_showed_is_called_a_guess(client):
@@ -109,3 +112,12 @@ def test_the_backtest_report_stands_alone_and_is_logged(copied):
         result.scores.mae()
     )
     assert "report.html" in {item.path for item in copied.workspace.tracker.client.list_artifacts(result.run_id)}
+
+
+def test_a_scenario_keeps_what_it_does_not_name_and_an_unseen_closure_hides_only_its_own_effect(trained):
+    wet = trained.what_if(snow=0).rows  # it rains in this horizon
+    assert wet["q50"].equals(wet["unchanged_q50"])
+    both = trained.what_if(rain=3, works={ROAD: 1}, origin=DRY).rows
+    assert set(both["segment_id"][both["difference"].isna()]) == {ROAD}
+    with pytest.raises(InputError, match="a holiday already"):
+        trained.what_if(holidays=["2024-06-12"])

@@ -102,3 +102,9 @@ def test_a_weather_service_that_hangs_holds_up_no_forecast(copied, clock):
             assert weather.is_alive()
     weather.join()
     assert project.status()["forecast_origin"]["speed"] == CITY_END + pd.Timedelta("15min")
+
+
+def test_no_forecast_is_made_while_another_scheduler_is_still_ingesting(copied):
+    with copied.workspace.store.lock("job-ingest"):
+        Timetable(copied).run_lane("forecast")
+    assert copied.jobs().empty

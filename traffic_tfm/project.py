@@ -231,10 +231,10 @@ class Project:
 
     def alerts(self, task: str | None = None, *, probability: float = 0.5) -> "Alerts":
         """From the newest stored run of one task, by default the first."""
-        from traffic_tfm.workflows.advise import alerts
+        from traffic_tfm.workflows.advise import alerts, newest_run
 
         selected = self.config.select_tasks(task)[0]
-        return alerts(self.workspace, selected, self.workspace.store.runs.get(selected.name), probability)
+        return alerts(self.workspace, selected, newest_run(self.workspace.store, selected), probability)
 
     def route(
         self,
@@ -250,7 +250,7 @@ class Project:
         from traffic_tfm.workflows import advise
 
         selected, store = advise.route_task(self.workspace, task), self.workspace.store
-        router = Router(advise.roads_of(store), store.runs.get(selected.name), selected.step_s)
+        router = Router(advise.roads_of(store), advise.newest_run(store, selected), selected.step_s)
         return advise.route(router, start, end, segment_ids, self.time(departure, "departure"))
 
     def _outlook(self, task: str | None, origin: Time) -> "Outlook":
@@ -329,7 +329,10 @@ class Project:
 
     def stored_forecast(self, task: str | None = None, *, origin: Time = None) -> "gpd.GeoDataFrame":
         """The newest stored run of one task, by default the first, with each segment's geometry."""
-        run = self.workspace.store.runs.get(self.config.select_tasks(task)[0].name, self.time(origin, "origin"))
+        from traffic_tfm.workflows.advise import newest_run
+
+        store, selected = self.workspace.store, self.config.select_tasks(task)[0]
+        run = store.runs.get(selected.name, self.time(origin, "origin")) if origin else newest_run(store, selected)
         shapes = self.workspace.store.geo_segments()[["segment_id", "geometry"]]
         return shapes.merge(run.rows, how="right", on="segment_id")[[*run.rows.columns, "geometry"]]
 

@@ -52,6 +52,9 @@ class Workspace:
     def model_folder(self, task: Task, name: str) -> Path:
         return self.folder / "models" / task.name / name
 
+    def model_copies(self, task: Task) -> list[Path]:
+        return list(self.model_folder(task, "").glob("[0-9]*-*"))
+
     def switching(self, task: Task) -> FileLock:
         """Held while a version is registered, or while the alias and what serves may disagree."""
         return FileLock(self.model_folder(task, ".lock"))

@@ -45,7 +45,7 @@ def routes(state: Held, body: schemas.RouteRequest) -> schemas.Route:
     """The fastest route from `start` to `end`, or the time along `segment_ids`, by the newest stored run."""
     held = state.run(advise.route_task(state.project.workspace, body.task))
     departure = state.project.time(body.departure, "departure")
-    trip = advise.route(state.router(held), body.start, body.end, body.segment_ids, departure)
+    trip = advise.route(state.router(held), body.start, body.end, body.segment_ids, departure, body.avoid)
     found = {
         "departure": trip.departure,
         "arrival": trip.arrival,

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from service.schemas import GEOJSON, BoxQuery, Origin
+from service.schemas import GEOJSON, Origin, Strict
 from service.state import Held, State, limited
 from traffic_tfm import InputError, NotFoundError, clock, outputs
 from traffic_tfm.task import Task
@@ -24,7 +24,8 @@ PAGE, MAX_PAGE = 1000, 10_000
 router = APIRouter(prefix="/ogc")
 
 
-class ItemsQuery(BoxQuery):
+class ItemsQuery(Strict):
+    bbox: str | None = Field(default=None, description="west,south,east,north in degrees")
     datetime: str | None = Field(default=None, description="An instant, or start/end with `..` for an open end.")
     limit: int = Field(default=PAGE, ge=1, description=f"More than {MAX_PAGE:,} counts as that.")
     offset: int = Field(default=0, ge=0, le=2**40)
@@ -34,6 +35,19 @@ class ItemsQuery(BoxQuery):
 
 def _link(request: Request, path: str, rel: str, media: str = JSON) -> dict[str, str]:
     return {"href": f"{request.base_url}ogc{path}", "rel": rel, "type": media}
+
+
+def _within(state: State, bbox: str) -> list[str]:
+    """The standard also allows heights and a box across 180 degrees, and clients send boxes past the map's edge."""
+    try:
+        numbers = np.array(bbox.split(","), float)
+        (west, south), (east, north) = numbers.reshape(2, -1)[:, :2]
+    except ValueError:
+        numbers = np.array([])
+    if len(numbers) not in (4, 6) or not np.isfinite(numbers).all() or south > north:
+        raise InputError("`bbox` is west,south,east,north in degrees.")
+    parts = [(west, east)] if west <= east else [(west, 180), (-180, east)]
+    return [name for left, right in parts for name in state.network().within(f"{left},{south},{right},{north}")]
 
 
 def _tasks(state: State) -> dict[str, Task | None]:
@@ -163,7 +177,7 @@ def items(request: Request, state: Held, name: str, query: Annotated[ItemsQuery,
     """A page of features. The `next` link stays with one run, even if a newer one lands meanwhile."""
     layer, limit = _Layer.of(state, name, query.origin), min(query.limit, MAX_PAGE)
     rows = layer.rows[layer.during(query.datetime)] if query.datetime else layer.rows
-    rows = rows[rows["segment_id"].isin(state.network().within(query.bbox))] if query.bbox else rows
+    rows = rows[rows["segment_id"].isin(_within(state, query.bbox))] if query.bbox else rows
     features, links = (
         layer.features(rows[query.offset : query.offset + limit]),
         [{"href": str(request.url), "rel": "self", "type": GEOJSON}],

@@ -1,5 +1,6 @@
-"""The map page, and the two replies that are shaped for it alone. They may change with the page."""
+"""The map page, and the replies that are shaped for it alone. They may change with the page."""
 
+import zlib
 from pathlib import Path
 from typing import Annotated
 
@@ -50,10 +51,14 @@ def project(state: Held) -> dict[str, object]:
 
 
 @router.get("/run", dependencies=[limited("large")])
-def run(state: Held, task: str | None = None) -> Response:
-    """Every segment and step at once, so that the slider needs no further request."""
+def run(state: Held, task: str | None = None, brief: bool = False) -> Response:
+    """Every segment and step at once, so that the slider needs no further request. `brief` only tells if it changed."""
     held = state.run(state.task(task))
-    return Response(held.json_with(held.columns, held.headers()), media_type="application/json")
+    closed = b'"closed_rows":%d' % zlib.crc32(held.table["closed"].to_numpy().data)
+    return Response(
+        held.json_with(closed if brief else b"%s,%s" % (closed, held.columns), held.headers()),
+        media_type="application/json",
+    )
 
 
 @router.get("/context", dependencies=[limited("computed")])

@@ -20,7 +20,7 @@ export async function api(path, query = {}, body = undefined) {
   const key = sessionStorage.key;
   const headers = { "content-type": "application/json", ...(key && { authorization: `Bearer ${key}` }) };
   const options = body ? { method: "POST", body: JSON.stringify(body), headers } : { headers };
-  const reply = await fetch(`${path}?${new URLSearchParams(query)}`, options).catch(() => {
+  const reply = await fetch(`${path}?${new URLSearchParams(query)}`, { ...options, signal: AbortSignal.timeout(60_000) }).catch(() => {
     throw new Error("The server does not answer.");
   });
   if (reply.status === 401) {

@@ -37,7 +37,7 @@ export function setUpSearch() {
 export function showTable() {
   byId("table").hidden = !state.table;
   byId("as-table").setAttribute("aria-pressed", state.table);
-  if (!state.table || !state.run) return;
+  if (!state.table || !state.run) return byId("table").replaceChildren();
   const { run, scenario } = state;
   const gap = (place) => run.forecast[indexOf(place)] - run.usual[indexOf(place)];
   const places = matching(run.ids).map((id) => run.places.get(id)).sort((a, b) => Math.abs(gap(b)) - Math.abs(gap(a)));

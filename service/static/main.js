@@ -8,7 +8,7 @@ import { rescale } from "./scale.js";
 import { dropScenario, fillForm } from "./scenario.js";
 import { showSegment, showStep } from "./segment.js";
 import { readLink, state, stepAt, timeAt, update, watch, writeLink } from "./state.js";
-import { day, duration, weekdayClock } from "./words.js";
+import { REASONS, day, duration, weekdayClock } from "./words.js";
 
 const POLL_MS = 15_000;
 let playing = null;
@@ -19,8 +19,9 @@ function warn(text) {
 
 function showFreshness(run, trouble) {
   const stale = !run || run.stale;
-  byId("freshness").classList.toggle("warn", stale || Boolean(trouble));
-  byId("freshness").textContent = trouble ? "Not updating" : `${stale ? "Stale" : "Live"} · readings ${duration(run.age_s)} old`;
+  const lacks = ["baseline", "weather_missing"].filter((reason) => state.run?.degraded.some((text) => text.includes(reason)));
+  byId("freshness").classList.toggle("warn", stale || Boolean(trouble) || lacks.length > 0);
+  byId("freshness").textContent = trouble ? "Not updating" : [stale ? "Stale" : "Live", `readings ${duration(run.age_s)} old`, ...lacks.map((reason) => REASONS[reason])].join(" · ");
   warn(trouble ?? (stale ? `This forecast is out of date. Its newest reading is from ${weekdayClock(run.readings_until)}, ${day(run.readings_until)}.` : ""));
 }
 
@@ -41,11 +42,12 @@ async function poll() {
   const { run } = state;
   if (run?.task !== state.task) return loadRun(NaN);
   try {
-    const newest = await api("v1/forecasts", { task: run.task, segment_id: run.ids[0] });
+    const newest = await api("map/run", { task: run.task, brief: true });
     if (run !== state.run) return;
     // A what-if belongs to its run, so the next run waits until it is cleared.
-    const isNew = newest.created !== run.created;
-    if (isNew && !state.scenario) return loadRun(shownTime());
+    const [isNew, hasClosures] = [newest.created !== run.created, newest.closed_rows !== run.closed_rows];
+    if ((isNew || hasClosures) && !state.scenario) return loadRun(shownTime());
+    if (!byId("alerts").contains(document.activeElement)) showAlerts();
     showFreshness(newest, isNew ? "A newer forecast has come. Clear the what-if to see it." : undefined);
   } catch (error) {
     showFreshness(run, `${error.message} This forecast may be out of date.`);
@@ -55,7 +57,7 @@ async function poll() {
 function showTime() {
   const { run, step } = state;
   byId("slider").disabled = byId("play").disabled = !run;
-  if (!run) return;
+  if (!run) return ["clock", "lead", "ticks"].forEach((id) => byId(id).replaceChildren());
   Object.assign(byId("slider"), { max: run.steps - 1, value: step, ariaValueText: weekdayClock(timeAt(step)) });
   byId("clock").textContent = weekdayClock(timeAt(step));
   byId("lead").textContent = `${day(timeAt(step))}, local time`;
@@ -129,12 +131,13 @@ async function start() {
   wire();
   showTab();
   await loadRun(time); // first, since a warning above the map changes its size
+  setInterval(poll, POLL_MS);
   const hasMap = await openMap(addEnd);
-  byId("as-table").hidden = byId("tabs").lastElementChild.hidden = !hasMap;
+  byId("as-table").hidden = !hasMap;
+  byId("tabs").lastElementChild.hidden = !hasMap || !network.features.some(({ geometry }) => geometry?.type.endsWith("LineString"));
   update({ table: state.table || !hasMap });
   paint();
   mark();
-  setInterval(poll, POLL_MS);
 }
 
 start().catch((error) => warn(`${error.message} Reload the page to try again.`));

@@ -3,11 +3,12 @@ import { byId, element } from "./dom.js";
 import { NO_VALUE, colourOf, indexOf, isClosed } from "./scale.js";
 import { state, update } from "./state.js";
 import { Map as MapLibre, NavigationControl } from "./vendor/maplibre-gl.mjs";
-import { detailOf, nameOf, number, reasonsOf, unit } from "./words.js";
+import { detailOf, effectOf, nameOf, number, reasonsOf, unit } from "./words.js";
 
 const NUDGES = [[0, 0], [-5, 0], [5, 0], [0, -8], [0, 8]]; // pixels, for sites that share a spot, such as two directions
 const SENSOR_TROUBLE = /stale_input|no_history|suspect_sensor/;
 const FIT = { padding: { top: 30, left: 30, right: 50, bottom: 75 }, maxZoom: 16 };
+const BLANK = { version: 8, sources: {}, layers: [] };
 const EMPTY = { type: "FeatureCollection", features: [] };
 
 let map = null;
@@ -37,17 +38,16 @@ function mappable() {
 function style() {
   const { basemap } = state.project;
   if (basemap && !basemap.includes("{z}")) return basemap;
-  const layers = [{ id: "back", type: "background", paint: { "background-color": "#0d1219" } }];
-  if (!basemap) return { version: 8, sources: {}, layers };
+  if (!basemap) return BLANK;
   const tiles = { id: "base", type: "raster", source: "base", paint: { "raster-opacity": 0.4, "raster-saturation": -0.8 } };
-  return { version: 8, sources: { base: { type: "raster", tiles: [basemap], tileSize: 256 } }, layers: [...layers, tiles] };
+  return { version: 8, sources: { base: { type: "raster", tiles: [basemap], tileSize: 256 } }, layers: [tiles] };
 }
 
 function addLayers() {
   const byZoom = (factor, plus = 0) => ["interpolate", ["exponential", 1.3], ["zoom"], 9, 1.4 * factor + plus, 12, 3 * factor + plus, 16, 11 * factor + plus];
   const of = (name, otherwise) => ["coalesce", ["feature-state", name], otherwise];
   const offset = byZoom(state.project.drive_on === "left" ? -0.62 : 0.62);
-  const line = (id, source, paint) => map.addLayer({ id, source, type: "line", filter: ["!=", ["geometry-type"], "Point"], layout: { "line-join": "round", "line-cap": id === "closed" ? "butt" : "round" }, paint: { "line-offset": offset, "line-width": byZoom(1), ...paint } });
+  const line = (id, source, paint) => map.addLayer({ id, source, type: "line", filter: ["!=", ["geometry-type"], "Point"], layout: { "line-join": "bevel", "line-cap": id === "closed" || features.length > 2000 ? "butt" : "round" }, paint: { "line-offset": offset, "line-width": byZoom(1), ...paint } });
   map.addSource("network", { type: "geojson", data: { type: "FeatureCollection", features } });
   for (const name of ["marks", "closed", "route"]) map.addSource(name, { type: "geojson", data: EMPTY });
   line("marked-lines", "marks", { "line-color": ["get", "colour"], "line-opacity": ["get", "opacity"], "line-width": byZoom(1, 7) });
@@ -64,7 +64,7 @@ function addLayers() {
     point(`closed-points-${rank}`, "closed", { "circle-opacity": 0, "circle-radius": radius(0), "circle-stroke-width": 2, "circle-stroke-color": "#fff" });
   });
   map.addLayer({ id: "route-ends", source: "route", type: "circle", filter: ["==", ["geometry-type"], "Point"], paint: { "circle-color": "#c74bff", "circle-radius": 7, "circle-stroke-width": 2, "circle-stroke-color": "#fff" } });
-  if (!state.project.basemap) {
+  if (!state.project.basemap && features.some((feature) => feature.properties.name)) {
     const layout = { "symbol-placement": "line-center", "text-field": ["get", "name"], "text-font": ["sans-serif"], "text-size": 11, "text-offset": [0, -1.6], "text-padding": 12 };
     map.addLayer({ id: "names", source: "network", type: "symbol", minzoom: 13, layout, paint: { "text-color": "#8695a8" } });
   }
@@ -86,7 +86,7 @@ function showTip({ point }) {
   map.getCanvas().style.cursor = state.tab === "route" ? "crosshair" : id === null ? "" : "pointer";
   byId("tip").hidden = id === null;
   if (id === null) return;
-  const value = place === undefined ? "No forecast" : isClosed(indexOf(place)) ? "Closed" : [`${number(state.run.forecast[indexOf(place)])} ${unit()}`, ...reasonsOf(place)].join(", ");
+  const value = place === undefined ? "No forecast" : isClosed(indexOf(place)) ? "Closed" : [`${number(state.run.forecast[indexOf(place)])} ${unit()}`, ...(state.scenario ? [`what-if: ${effectOf(indexOf(place))}`] : []), ...reasonsOf(place)].join(", ");
   byId("tip").replaceChildren(element("b", nameOf(id)), " ", element("small", detailOf(id)), element("p", value));
   Object.assign(byId("tip").style, { left: `${point.x + 14}px`, top: `${point.y + 14}px` });
 }
@@ -104,7 +104,7 @@ export async function openMap(onPlace) {
     return false;
   }
   opened.addControl(new NavigationControl({ showCompass: false }));
-  opened.once("error", () => map || opened.setStyle({ version: 8, sources: {}, layers: [] })); // the basemap's style is out of reach
+  opened.once("error", () => map || opened.setStyle(BLANK)); // the basemap's style is out of reach
   await opened.once("style.load");
   map = opened;
   addLayers();

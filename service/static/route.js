@@ -11,7 +11,8 @@ export const showRoute = latestOnly(async (isLatest) => {
   const result = byId("route-result");
   const points = state.tab === "route" ? ends.map((coordinates) => ({ type: "Point", coordinates })) : [];
   if (points.length < 2 || !state.run) return result.replaceChildren(), drawRoute(points);
-  const body = { task: state.task, start: ends[0], end: ends[1], departure: new Date(timeAt(state.step)).toISOString() };
+  const task = ["speed", "travel_time"].includes(state.run.measure) ? state.task : null;
+  const body = { task, start: ends[0], end: ends[1], avoid: state.scenario?.avoid, departure: new Date(timeAt(state.step)).toISOString() };
   const trip = await api("v1/routes", {}, body).catch((error) => error);
   if (!isLatest()) return;
   if (trip instanceof Error) return drawRoute(points), result.replaceChildren(element("p.note", trip.message));
@@ -22,6 +23,7 @@ export const showRoute = latestOnly(async (isLatest) => {
       figure(minutes(trip.travel_time_s), `min, leaving ${weekdayClock(trip.departure)}`),
       figure(`${minutes(trip.travel_time_q10_s)}–${minutes(trip.travel_time_q90_s)}`, "80% range"),
       figure(number(trip.length_m / 1000), "km")),
+    ...(state.scenario ? [element("p.note", "Of the what-if, routes heed only a closure.")] : []),
     element("h3", "By way of"),
     element("p", trip.legs.map((leg) => nameOf(leg.segment_id)).filter((name, index, all) => name !== all[index - 1]).join(" → ")),
   );

@@ -8,14 +8,14 @@ const LOW_TO_HIGH = ["#54469b", "#3d68a8", "#2a8ba0", "#22aa8c", "#5cc863", "#aa
 const LESS_TO_MORE = ["#ff8a1e", "#f5ac62", "#bfa284", "#566274", "#869fc4", "#7db8f5", "#3fa0ff"];
 const SHARES = [-30, -15, -5, 5, 15, 30];
 
+// From zero, so that a slightly slower road does not look jammed.
 function roundSteps(values) {
   const stride = Math.ceil(values.length / 5000) | 1;
   const sorted = values.filter((value, index) => index % stride === 0 && value !== null).sort((a, b) => a - b);
-  const [low, high] = [0.02, 0.97].map((share) => sorted[Math.floor(share * sorted.length)]);
-  const rough = (high - low) / 7 || 1;
+  const rough = sorted[Math.floor(0.97 * sorted.length)] / 7 || 1;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = [1, 2, 2.5, 3, 4, 5, 8, 10].find((size) => size * power >= 0.9 * rough) * power;
-  return [1, 2, 3, 4, 5, 6].map((n) => (Math.floor(low / step) + n) * step);
+  return [1, 2, 3, 4, 5, 6].map((n) => n * step);
 }
 
 // `value(index)` takes a place in the run's arrays.
@@ -42,7 +42,7 @@ export function rescale() {
     element("b", scale.title),
     element("div.ramp", scale.colours.map((background) => styled(element("i"), { background }))),
     element("div.edges", scale.edges.map((edge) => element("span", scale.label(edge)))),
-    element("small", "Dashed: closed · Faint: degraded · Grey: no value"),
+    element("small", "Dashed: closed · Faint: bad feed · Grey: no value"),
   );
 }
 

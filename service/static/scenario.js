@@ -39,17 +39,18 @@ const ask = latestOnly(async (isLatest, wanted) => {
   const answer = await api("v1/forecasts", {}, { task: state.task, origin: run.origin, scenario: wanted }).catch((error) => error);
   if (!isLatest()) return;
   if (answer instanceof Error) return clear(), result.append(element("p.note", answer.message));
-  const [differences, forecasts, closed] = [Array(run.forecast.length).fill(NaN), Array(run.forecast.length).fill(null), new Set()];
+  const [differences, closed] = [Array(run.forecast.length).fill(NaN), new Set(run.closed)];
   answer.forecasts.forEach((found, position) => {
     const index = run.places.get(found.segment_id) * run.steps + (position % run.steps);
-    [differences[index], forecasts[index]] = [found.difference ?? NaN, found.q50];
+    differences[index] = found.difference ?? NaN;
     if (found.degraded.includes("closed")) closed.add(index);
   });
-  update({ scenario: { differences, closed, forecasts: answer.unseen_input ? null : forecasts }, mode: "scenario" });
+  const avoid = wanted.works.filter((works) => works.impact === 1).map((works) => works.segment_id);
+  update({ scenario: { differences, closed, avoid }, mode: "scenario" });
   result.replaceChildren(...answer.notes.map((note) => element("p.note", note)));
-  if (answer.unseen_input) return;
   const mean = (values) => values.reduce((sum, value) => sum + value, 0) / values.length;
-  const means = run.ids.map((id, place) => [id, mean(differences.slice(place * run.steps, (place + 1) * run.steps))]);
+  const means = run.ids.map((id, place) => [id, mean(differences.slice(place * run.steps, (place + 1) * run.steps))]).filter(([, value]) => !Number.isNaN(value));
+  if (!means.length) return;
   const largest = means.toSorted((a, b) => Math.abs(b[1]) - Math.abs(a[1])).slice(0, 10);
   result.append(
     element("div.figures", figure(signed(mean(means.map(([, value]) => value))), `${unit()} on average, over all segments and steps`)),

@@ -5,7 +5,7 @@ import { bars, button, byId, element, figure } from "./dom.js";
 import { mark } from "./map.js";
 import { indexOf, isClosed } from "./scale.js";
 import { state, timeAt } from "./state.js";
-import { detailOf, nameOf, number, percent, reasonsOf, signed, unit, weekdayClock } from "./words.js";
+import { detailOf, effectOf, nameOf, number, percent, reasonsOf, signed, unit, weekdayClock } from "./words.js";
 
 let chart = null;
 
@@ -16,16 +16,18 @@ function figures(place, forecasts) {
   const row = forecasts[state.step];
   const closed = isClosed(indexOf(place));
   return [
+    element("h3", `Forecast for ${weekdayClock(timeAt(state.step))}`),
     element("div.figures",
-      figure(closed ? "Closed" : number(row.q50), `${closed ? "" : `${unit()}, `}${weekdayClock(timeAt(state.step))}`),
-      figure(closed ? "–" : `${number(Math.round(row.q10))}–${number(Math.round(row.q90))}`, "80% range"),
+      figure(closed ? "Closed" : number(row.q50), closed ? "" : unit()),
+      figure(closed ? "–" : `${number(row.q10)}–${number(row.q90)}`, "80% range"),
       figure(number(state.run.usual[indexOf(place)]), "usual")),
+    ...(state.scenario ? [element("p.note", `The what-if changes this by ${effectOf(indexOf(place))}.`)] : []),
     element("div.badges", reasonsOf(place).map((reason) => element("span.badge.warn", reason))),
   ];
 }
 
 function reasons(why) {
-  const effects = Object.entries(why.effects).map(([name, values]) => [name.replace("_", " "), values[state.step], why.never_seen.includes(name) ? "not learnt" : signed(values[state.step])]);
+  const effects = Object.entries(why.effects).map(([name, values]) => [name.replace("_", " "), why.never_seen.includes(name) ? 0 : values[state.step], why.never_seen.includes(name) ? "not learnt" : signed(values[state.step])]);
   return [element("h3", `What moved it at ${weekdayClock(timeAt(state.step))}`), bars(effects), element("p.hint", "Each is the change from rerunning the model without that input.")];
 }
 
@@ -68,10 +70,13 @@ export const showSegment = latestOnly(async (isLatest) => {
     const context = await api("map/context", query);
     if (!isLatest()) return;
     plot.replaceChildren();
-    chart = drawChart(plot, context, forecasts, scenario?.forecasts?.slice(place * run.steps, (place + 1) * run.steps));
+    const effects = scenario?.differences.slice(place * run.steps, (place + 1) * run.steps);
+    const changed = effects?.map((effect, step) => (Number.isNaN(effect) ? null : forecasts[step].q50 + effect));
+    chart = drawChart(plot, context, forecasts, changed);
     why = await api("v1/explanations", query);
     if (!isLatest()) return;
     showStep();
+    if (why.model_version !== run.model_version) bottom.append(element("p.note", `This is the reasoning of model ${why.model_version}, which has since taken over.`));
     bottom.append(...attention(why.attention));
   } catch (error) {
     if (isLatest()) bottom.append(element("p.note", error.message));

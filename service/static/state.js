@@ -4,7 +4,7 @@ export const state = {
   project: null,
   segments: new Map(), // id -> GeoJSON feature
   run: null,
-  scenario: null, // { differences, forecasts, closed }, laid out as the run's arrays
+  scenario: null, // { differences, closed } by place in the run's arrays, and the ids to avoid
   task: null,
   mode: "forecast",
   step: 0,

@@ -39,6 +39,8 @@ export function unit() {
   return measure === "volume" ? `vehicles / ${step_s === 3600 ? "h" : duration(step_s)}` : unit === "unstated" ? "unit not stated" : unit;
 }
 
+export const effectOf = (index) => (Number.isNaN(state.scenario.differences[index]) ? "an unknown amount" : signed(state.scenario.differences[index]));
+
 export const nameOf = (id) => state.segments.get(id)?.properties.name ?? id;
 
 export function detailOf(id) {

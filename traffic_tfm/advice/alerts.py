@@ -48,6 +48,7 @@ def forecast_alerts(run: Run, probability: float) -> pd.DataFrame:
         "above_usual": (usual + margin, 1 - probability_below(quantiles, usual + margin)),
     }
     if run.info.measure in ("speed", "travel_time"):
+        del chances["above_usual" if run.info.measure == "speed" else "below_usual"]  # a faster road needs no action
         chances["congested"] = congestion(run.info.measure, quantiles, reference)
     chances = {kind: (limit, np.nan_to_num(chance) * ~(closed | unknown)) for kind, (limit, chance) in chances.items()}
     chances["closed"] = np.full(closed.shape, np.nan), closed.astype(float)

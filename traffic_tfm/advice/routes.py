@@ -85,7 +85,7 @@ class Router:
         ).tolist()
 
     def along(self, segment_ids: Sequence[str], departure: pd.Timestamp) -> Trip:
-        places = self.roads.ids.get_indexer(pd.Index(segment_ids, dtype="str"))
+        places = self.roads.ids.get_indexer(pd.Index(list(segment_ids), dtype="str"))
         for name, place in zip(segment_ids, places, strict=True):
             if place < 0 or not self._has_forecast[place]:
                 raise NotFoundError(f"Segment {name!r} has no line or no forecast.")
@@ -96,13 +96,14 @@ class Router:
                 )
         return self._trip([(int(place), 0.0, 1.0) for place in places], departure)
 
-    def fastest(self, start: Point, end: Point, departure: pd.Timestamp) -> Trip:
+    def fastest(self, start: Point, end: Point, departure: pd.Timestamp, avoid: Sequence[str] = ()) -> Trip:
         """Dijkstra's search, with each road's cost taken at the time when it is entered."""
         leaves, goals = self._offset_s(departure), dict(self.roads.near(end, self._has_forecast))
         # An entry: when, which road (-1 for the goal), at what share of its length, and after which part.
         queue = [(leaves, road, share, -1) for road, share in self.roads.near(start, self._has_forecast)]
         driven: list[tuple[Part, int]] = []
         entered, last = set(), self._steps - 1
+        barred = set(self.roads.ids.get_indexer(pd.Index(list(avoid), dtype="str")).tolist())
         heapq.heapify(queue)
         while queue:
             now, road, share, before = heapq.heappop(queue)
@@ -112,7 +113,7 @@ class Router:
                 if road in entered:
                     continue
                 entered.add(road)
-            cost = self._cost[road][min(int(now // self._step_s), last)]
+            cost = math.inf if road in barred else self._cost[road][min(int(now // self._step_s), last)]
             for leave, onward in ((goals.get(road, -1), [-1]), (1.0, self.roads.following[road])):
                 if leave == share or (leave > share and cost < math.inf):
                     driven.append(((road, share, leave), before))
@@ -135,11 +136,7 @@ class Router:
         leaves = now = self._offset_s(departure)
         parts, legs, ranges = [part for part in parts if part[2] > part[1]], [], [np.zeros(3)]
         for road, first, last in parts:
-            step = int(now // self._step_s)
-            if step >= self._steps:
-                raise InputError(
-                    f"The trip goes on past {self._span()}. Leave earlier, or use a task with a longer horizon."
-                )
+            step = min(int(now // self._step_s), self._steps - 1)
             if self._cost[road][step] == math.inf:
                 raise NoRouteError(f"Segment {self.roads.ids[road]!r} is closed when it is reached.")
             ranges.append(self._seconds[road, step] * (last - first))
@@ -154,6 +151,10 @@ class Router:
                 )
             )
             now += ranges[-1][1]
+        if now > self._steps * self._step_s:
+            raise InputError(
+                f"The trip goes on past {self._span()}. Leave earlier, or use a task with a longer horizon."
+            )
         gaps = np.diff(ranges, axis=1)
         below, above = np.sqrt(self.correlation * gaps.sum(0) ** 2 + (1 - self.correlation) * (gaps**2).sum(0))
         table = pd.DataFrame(legs, columns=["segment_id", "enters", "seconds", "length_m", "degraded"])

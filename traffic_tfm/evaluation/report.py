@@ -60,7 +60,9 @@ def render(title: str, facts: list[str], scores: Scores, plots: dict[str, Figure
         return own.join(errors.drop(columns="model")).assign(skill=lambda t: 1 - t["mae"] / t["weekly_profile"])
 
     leads, names = beside_baselines(scores.by_lead), segments.set_index("segment_id")["name"].dropna()
-    template = jinja2.Template(Path(__file__).with_name("report.html").read_text("utf-8"), autoescape=True)
+    template: jinja2.Template = jinja2.Template(
+        Path(__file__).with_name("report.html").read_text("utf-8"), autoescape=True
+    )
     return template.render(
         title=title,
         facts=facts,

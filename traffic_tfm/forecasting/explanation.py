@@ -59,7 +59,7 @@ def attention(network: TrafficTransformer, window: Window, place: int) -> Attent
     def note(module: nn.Module, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
         assert isinstance(module, MultiHeadAttention)
         across = "bias" in options
-        weights = module.weights(*arguments, options.get("bias")).mean(1)  # batch, queries, keys
+        weights = module.weights(arguments[0], arguments[1], options.get("bias")).mean(1)  # batch, queries, keys
         found[across].append(weights[0, place] if across else weights[place].mean(0))
 
     watched = [layer.get_submodule("across_segments") for layer in network.encoder]

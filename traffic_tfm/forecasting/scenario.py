@@ -13,12 +13,14 @@ from traffic_tfm.forecasting.model import Model
 from traffic_tfm.sequences.panel import Panel
 from traffic_tfm.sequences.windows import KNOWN, Window
 
+SNOW_CM_PER_MM = 0.7
+
 Moment = pd.Timestamp | None
 
 
 @dataclass(frozen=True)
 class Weather:
-    """Everywhere, from `start` to `end`; by default over the whole horizon. It replaces the forecast weather."""
+    """Everywhere, from `start` to `end`; by default over the whole horizon. What is None stays as forecast."""
 
     rain_mm_per_h: float | None = None
     snow_cm_per_h: float | None = None
@@ -58,6 +60,9 @@ class Scenario:
         for day in self.holidays:
             if not first.date() <= day <= last.date():
                 raise InputError(f"The holiday {day} lies outside {span}.")
+        days = pd.date_range(first, periods=panel.task.horizon, freq=f"{panel.task.step_s}s").date
+        for day in set(days[panel.flag("holiday")[origin : origin + len(days)].numpy()]).intersection(self.holidays):
+            raise InputError(f"{day} is a holiday already. An explanation shows its effect.")
         for change in filter(None, (self.weather, *self.works)):
             if not _during(change, panel, origin).any():
                 raise InputError(
@@ -72,10 +77,15 @@ class Scenario:
         known = window.known.clone()
         if weather := self.weather:
             steps = _during(weather, panel, origin)
-            snow = weather.snow_cm_per_h
-            # Precipitation includes the snow's water: 0.7 cm of snow hold 1 mm.
-            water = (weather.rain_mm_per_h or 0) + (snow or 0) / 0.7
-            known[:, steps, :, : KNOWN.index("works")] = torch.tensor([water, snow or 0, 1.0])
+            water, snow, available = known[:, steps, :, : KNOWN.index("works")].unbind(-1)
+            rain = (water - snow / SNOW_CM_PER_MM).clamp_min(0)  # precipitation includes the snow's water
+            rain, snow = (
+                own if given is None else torch.full_like(own, given)
+                for own, given in ((rain, weather.rain_mm_per_h), (snow, weather.snow_cm_per_h))
+            )
+            known[:, steps, :, : KNOWN.index("works")] = torch.stack(
+                [rain + snow / SNOW_CM_PER_MM, snow, torch.ones_like(available)], -1
+            )
         for works in self.works:
             hit = (
                 _during(works, panel, origin)[:, None] & (members == panel.segment_ids.index(works.segment_id))[:, None]
@@ -85,8 +95,8 @@ class Scenario:
                 channel[hit] = channel[hit].clamp_min(value)
         return replace(window, known=known)
 
-    def doubts(self, model: Model) -> Iterator[tuple[bool, str]]:
-        """Where the scenario leaves what training showed: whether the input was never seen at all, and in words."""
+    def doubts(self, model: Model) -> Iterator[tuple[str | None, str]]:
+        """Where the scenario leaves what training showed: the input, if it was never seen at all, and in words."""
         seen, impacts = model.lineage.seen if model.network else {}, [works.impact for works in self.works]
         rain, snow = (self.weather.rain_mm_per_h, self.weather.snow_cm_per_h) if self.weather else (None, None)
         asked = {
@@ -98,14 +108,14 @@ class Scenario:
         }
         for name, value in asked.items():
             if value is not None and not seen.get(name):
-                yield True, f"Model {model.version} never saw {name} in training, so it cannot tell the effect."
+                yield name, f"Model {model.version} never saw {name} in training, so it cannot tell the effect."
             elif value is not None and value > seen[name]:
                 yield (
-                    False,
+                    None,
                     f"Training showed {name} of {seen[name]:.3g} at most, so the effect of {value:g} is a guess.",
                 )
         if 1 in impacts:
-            yield False, "A closure is a rule: the segment is marked closed. The model does not reroute its traffic."
+            yield None, "A closure is a rule: the segment is marked closed. The model does not reroute its traffic."
 
 
 def parse_day(day: str | date) -> date:

@@ -122,7 +122,7 @@ def _smoothed(steps: Tensor) -> Tensor:
 
 
 def _squash(known: Tensor) -> Tensor:
-    return torch.sqrt(known + 2**-20).sub_(2**-10).clamp_max_(3)  # zero stays zero, without the CPU's slow root of it
+    return known.add(2**-20).sqrt_().sub_(2**-10).clamp_max_(3)  # zero stays zero, without the CPU's slow root of it
 
 
 def _static(window: Window, age: Tensor, config: ModelConfig) -> Tensor:

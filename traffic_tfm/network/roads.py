@@ -53,7 +53,8 @@ class Roads:
         found = self._tree.query(at, "dwithin", REACH_M)
         if not len(found := np.sort(found[usable[found]])):
             raise InputError(
-                f"No segment with a forecast lies within {REACH_M} m of longitude {point[0]}, latitude {point[1]}."
+                f"No segment with a forecast lies within {REACH_M} m of longitude {point[0]:.5g}, "
+                f"latitude {point[1]:.5g}."
             )
         distance = shapely.distance(self._flat[found], at)
         found = found[distance <= distance.min() + JOIN_TOLERANCE_M]

@@ -18,6 +18,8 @@ from traffic_tfm.sequences.windows import RECENT_STEPS, history_steps
 from traffic_tfm.store.store import WEATHER_KEY, Store
 from traffic_tfm.task import Task, format_duration
 
+NEWEST_CELLS = 200_000_000
+
 
 @dataclass(frozen=True)
 class History:
@@ -52,6 +54,15 @@ class History:
     @cached_property
     def first(self) -> pd.Timestamp:
         return self.firsts.min()
+
+    def newest_part(self) -> "History":
+        """For retraining, whose memory must not grow with the years.
+
+        It starts with a month, to stay the same for a while.
+        """
+        affordable = NEWEST_CELLS // len(self.firsts) // self.task.steps_per_day
+        start = (self.until - pd.Timedelta(days=min(max(affordable, 56), 730))).replace(day=1).floor("D")
+        return replace(self, firsts=self.firsts.mask(self.firsts < start, start))
 
     def known_before(self, time: pd.Timestamp) -> "History":
         """Without the segments that appear later: even their ids would change how the others are tiled."""
@@ -99,10 +110,11 @@ class History:
         return [self.task.measure, "volume"] if weighted else [self.task.measure]
 
     def values(
-        self, grid: Grid, segment_ids: "pd.Index[str] | None" = None, up_to: int | None = None
+        self, grid: Grid, segment_ids: "pd.Index[str] | None" = None, as_of: tuple[int, int] | None = None
     ) -> NDArray[np.float32]:
-        """Step, segment. With `up_to`, as they stood at that sequence."""
-        slices = self.store.readings.slices(self.columns, *grid.span(), self.sequence if up_to is None else up_to)
+        """Step, segment. `as_of` is an earlier sequence, and how many commits had then been withdrawn."""
+        readings = self.store.readings.before_withdrawal(as_of[1]) if as_of else self.store.readings
+        slices = readings.slices(self.columns, *grid.span(), as_of[0] if as_of else self.sequence)
         ids = self.segment_ids if segment_ids is None else segment_ids
         return values_on_grid(prefetched(slices), self.task.measure, self.config.step, grid, ids)
 

@@ -20,8 +20,23 @@ class Intervals:
     reasons: dict[str, NDArray[np.bool_]]
 
 
-def to_intervals(stamps: Stamps, rows: NDArray[np.int64], zone: str, step_s: int, ends: bool) -> Intervals:
+@dataclass(frozen=True)
+class Bounds:
+    """A live batch is too small to show its own strays, and one sensor's wrong clock must not move the origin."""
+
+    ahead_s: float = HOUR_S
+    stored_from_s: float = 0
+
+    @classmethod
+    def of_feed(cls, stored_from: pd.Timestamp) -> "Bounds":
+        return cls(120, stored_from.timestamp() if pd.notna(stored_from) else 0)
+
+
+def to_intervals(
+    stamps: Stamps, rows: NDArray[np.int64], zone: str, step_s: int, ends: bool, bounds: Bounds | None = None
+) -> Intervals:
     """`rows` counts the rows that bear each stamp."""
+    bounds = bounds or Bounds()
     first, second = to_utc(stamps.wall, stamps.offset, zone)
     if ends:
         # At a clock change an interval's end has two names: by the old clock and by the new.
@@ -32,11 +47,11 @@ def to_intervals(stamps: Stamps, rows: NDArray[np.int64], zone: str, step_s: int
     reasons = {
         "time not understood": np.isnan(stamps.wall),
         "a local time that the clock change skips": np.isnan(first) & ~np.isnan(stamps.wall),
-        "time in the future": first > clock.now().timestamp() + HOUR_S,
+        "time in the future": first > clock.now().timestamp() + bounds.ahead_s,
         "time before 1990": first < EARLIEST_S,
     }
     first[np.any(list(reasons.values()), axis=0)] = np.nan
-    reasons["a stray time, over a year from the rest"] = stray = _strays(first, rows)
+    reasons["a stray time, over a year from the rest"] = stray = _strays(first, rows, bounds.stored_from_s)
     first[stray] = np.nan
     return Intervals(first, second, reasons)
 
@@ -50,12 +65,13 @@ def _interval_start(instant: Seconds, zone: str, step_s: int, ends: bool) -> Sec
     return np.asarray(steps * step_s + phase)
 
 
-def _strays(starts: Seconds, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+def _strays(starts: Seconds, rows: NDArray[np.int64], stored_from_s: float) -> NDArray[np.bool_]:
     """Stamps of under a day's span, far from any others: a mistyped year."""
     stamps = pd.DataFrame({"start": starts, "rows": rows}).dropna().sort_values("start")
     groups = stamps.groupby((stamps["start"].diff() > 360 * DAY_S).cumsum())
     brief = groups["start"].transform("max") - groups["start"].transform("min") < DAY_S
-    stray = brief & (groups["rows"].transform("sum") < 0.2 * stamps["rows"].sum())
+    few = groups["rows"].transform("sum") < 0.2 * stamps["rows"].sum()
+    stray = brief & (few | (stamps["start"] < stored_from_s - 360 * DAY_S))
     return np.isin(np.arange(len(starts)), stamps.index[stray])
 
 

@@ -19,7 +19,7 @@ from traffic_tfm.errors import InputError, TooLargeError
 from traffic_tfm.sources import duplicates, times
 from traffic_tfm.sources.findings import Findings
 from traffic_tfm.sources.formats import open_tables
-from traffic_tfm.sources.intervals import to_intervals
+from traffic_tfm.sources.intervals import Bounds, to_intervals
 from traffic_tfm.sources.lanes import Lanes
 from traffic_tfm.sources.layouts import TOO_MANY_CELLS, Coded, Layout, RawRows, expected_columns
 from traffic_tfm.sources.tables import Table
@@ -42,10 +42,11 @@ class Staging:
         folder: Path,
         findings: Findings,
         earlier_lanes: pd.DataFrame | None = None,
+        bounds: Bounds | None = None,
     ) -> None:
         self.source, self.config, self.folder, self.findings = source, config, folder, findings
         self._ids: dict[str, int] = {}
-        self._lanes = Lanes(earlier_lanes)
+        self._lanes, self._bounds = Lanes(earlier_lanes), bounds
         self.lanes_seen = pd.DataFrame(columns=["segment_id", "lane", "last"])
         self._chunks: list[tuple[Path, NDArray[np.intp]]] = []  # each with the stamps in it
         self._stamps: list[pd.DataFrame] = []  # by table; their index runs on across tables
@@ -173,7 +174,7 @@ class Staging:
         label, step_s, zone = layout.table.label, self.config.step, self.source.timezone or self.config.timezone
         stamps = times.parse_stamps(texts, zone, label, self.source.date_order)
         ends = layout.stamps == "end" or (layout.stamps is None and stamps.ends_interval and step_s > 60)
-        found = to_intervals(stamps, rows, zone, step_s, ends)
+        found = to_intervals(stamps, rows, zone, step_s, ends, self._bounds)
         rejected = np.isnan(found.first) & (rows > 0)
         for path, inside in self._chunks[first_chunk:]:
             if rejected[inside - base].any():

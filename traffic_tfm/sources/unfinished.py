@@ -1,25 +1,54 @@
-"""Which files a feed may still be writing."""
+"""Files that a feed may still be writing."""
 
+import hashlib
+import shutil
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
+from traffic_tfm.outputs import replacing
 from traffic_tfm.sources import files
 
 QUIET_S = 1.0
-CUT_OFF_QUIET_S = 120.0  # for text that ends inside a line; some programs never end the last one
+PATIENCE_S = 120.0  # for text that ends inside a line, as some programs leave the last one, or that never stops growing
 
 
 def unfinished(paths: Iterable[Path]) -> set[Path]:
     """It waits a moment for files that were only just written, to see whether they grow."""
-    recent = {path: stat for path in paths if abs(time.time() - (stat := path.stat()).st_mtime) < CUT_OFF_QUIET_S}
+    recent, found = {}, set()
+    for path in paths:
+        with suppress(OSError):  # reading the file will name the cause
+            if abs(time.time() - (stat := path.stat()).st_mtime) < PATIENCE_S:
+                recent[path] = stat
     if recent:
         time.sleep(min(max(max(stat.st_mtime for stat in recent.values()) + QUIET_S - time.time(), 0), QUIET_S))
-    return {
-        path
-        for path, stat in recent.items()
-        if path.stat().st_mtime_ns != stat.st_mtime_ns or _ends_inside_a_line(path)
-    }
+    for path, stat in recent.items():
+        with suppress(OSError):
+            if path.stat().st_mtime_ns != stat.st_mtime_ns or _ends_inside_a_line(path):
+                found.add(path)
+    return found
+
+
+def whole_lines_of_logs(waiting: set[Path], folder: Path) -> dict[Path, Path]:
+    """A text file that is still unfinished after a while is a log. Gives a copy of each, up to its last whole line."""
+    places = {folder / hashlib.sha256(bytes(path)).hexdigest()[:16]: path for path in waiting if _is_text(path)}
+    for finished in set(folder.glob("*")) - set(places):
+        shutil.rmtree(finished, ignore_errors=True)
+    copies = {}
+    for place, path in places.items():
+        if not (first_seen := place / ".since").exists():
+            place.mkdir(parents=True, exist_ok=True)
+            first_seen.touch()
+        elif time.time() - first_seen.stat().st_mtime > PATIENCE_S:
+            content, copies[path] = path.read_bytes(), place / path.name
+            with replacing(copies[path]) as part:
+                part.write_bytes(content[: content.rfind(b"\n") + 1])
+    return copies
+
+
+def _is_text(path: Path) -> bool:
+    return path.suffix.lower() in files.TEXT | files.JSON_LINES
 
 
 def _ends_inside_a_line(path: Path) -> bool:

@@ -4,6 +4,7 @@ The table is append only. For each key and measure the highest sequence wins, so
 measures that it carries. A sequence that the ledger lists as withdrawn is not read.
 """
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -39,11 +40,22 @@ def keys(segment_codes: NDArray[np.integer], times: "pd.Series[pd.Timestamp]") -
     return np.asarray(seconds << 24 | segment_codes.astype(np.int64))
 
 
+def _spans(times: "pd.Series[pd.Timestamp]") -> str:
+    """As SQL, a few ranges that hold the times, so that one old correction does not read all that lies between."""
+    ordered = pd.Series(times.unique()).sort_values(ignore_index=True)
+    gaps = ordered.diff()
+    ranges = ordered.groupby(ordered.index.isin(gaps[gaps > pd.Timedelta(hours=1)].nlargest(15).index).cumsum())
+    return (
+        "(" + " OR ".join(f"(time >= {literal(own.min())} AND time <= {literal(own.max())})" for _, own in ranges) + ")"
+    )
+
+
 class Readings:
     def __init__(self, root: str) -> None:
         self.table, self.files = Table(root, "observations", READINGS), Table(root, "files", FILES)
         self.lanes = Table(root, "lanes", LANES, ["segment_id", "lane"])
         self._withdrawn: tuple[object, tuple[int, ...]] = (None, ())
+        self._withdrawals: int | None = None
         self._summaries: dict[object, tuple[int, pd.DataFrame]] = {}
 
     def sequence(self) -> int:
@@ -54,10 +66,19 @@ class Readings:
         """While this stays the same, the readings have changed only by commits with higher sequences."""
         return self.table.stamp()[1], *self.withdrawn()
 
+    def before_withdrawal(self, count: int) -> "Readings":
+        """As they read when only the first `count` commits had been withdrawn."""
+        earlier = copy.copy(self)
+        earlier._withdrawals = count
+        return earlier
+
     def withdrawn(self) -> tuple[int, ...]:
         if (version := self.files.stamp()) != self._withdrawn[0]:
-            self._withdrawn = version, tuple(sorted(self.files.read("kind = 'withdrawn'")["sequence"]))
-        return self._withdrawn[1]
+            self._withdrawn = (
+                version,
+                tuple(self.files.read("kind = 'withdrawn'").sort_values(["recorded", "sequence"])["sequence"]),
+            )
+        return self._withdrawn[1][: self._withdrawals]
 
     def summary(self, measure: str | None = None, up_to: int | None = None) -> pd.DataFrame:
         """By segment id, sorted: the `first` and `last` reading. A second call reads only the commits since."""
@@ -149,7 +170,7 @@ class Readings:
         def changes() -> Iterator[pd.DataFrame]:
             for rows in filter(len, slices):
                 values = [name for name in VALUES if name in rows]
-                span = f"time >= {literal(rows['time'].min())} AND time <= {literal(rows['time'].max())}"
+                span = _spans(rows["time"])
                 stored = self._winners(values, f"{where} AND {span}")
                 counts[0] += len(rows)
                 if len(stored):

@@ -12,7 +12,7 @@ KEY = ["task", "model_version", "day", "lead", "segment_id"]  # a row has a lead
 SCORES = pa.schema(
     {"task": pa.string(), "model_version": pa.string(), "day": TIME, "lead": pa.int64(), "segment_id": pa.string()}
     | dict.fromkeys(SUMS, pa.float64())
-    | {"readings": pa.int64(), "runs": pa.int64()}
+    | {"readings": pa.int64(), "runs": pa.int64(), "withdrawals": pa.int64()}
 )
 
 
@@ -22,6 +22,7 @@ class Cursor:
 
     readings: int = -1
     runs: int = -1
+    withdrawals: int = 0
 
 
 class LiveScores:
@@ -30,7 +31,8 @@ class LiveScores:
 
     def cursor(self, task: str) -> Cursor:
         found = self.table.query(
-            f"SELECT max(readings) AS readings, max(runs) AS runs FROM t WHERE task = {literal(task)} AND day IS NULL"
+            "SELECT max(readings) AS readings, max(runs) AS runs, max(withdrawals) AS withdrawals FROM t "
+            f"WHERE task = {literal(task)} AND day IS NULL"
         )
         return Cursor() if found is None else Cursor(**{k: v for k, v in found.to_pylist()[0].items() if v is not None})
 
@@ -82,8 +84,7 @@ class LiveScores:
             columns = [
                 *KEY,
                 *(f"sum({name}) AS {name}" for name in SUMS),
-                "max(readings) AS readings",
-                "max(runs) AS runs",
+                *(f"max({name}) AS {name}" for name in vars(Cursor())),
             ]
             folded = self.table.query(f"SELECT {', '.join(columns)} FROM t WHERE {where} GROUP BY {', '.join(KEY)}")
             assert folded is not None

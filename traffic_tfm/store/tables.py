@@ -81,9 +81,9 @@ class Table:
         version, written = self._commit
         if made_anew := version >= 0 and self._written(version) != written:  # or its log was cleaned up
             version, self._delta, self.generation = -1, None, self.generation + 1
-        if version < 0:
+        if version < 0 and os.path.isdir(self._log):
             version = max((int(c.stem) for c in Path(self._log).glob("*.json") if c.stem.isdigit()), default=-1)
-        while self._written(version + 1):
+        while version >= 0 and self._written(version + 1):
             version += 1
         if version != self._commit[0] or made_anew:
             self._commit = version, self._written(version)

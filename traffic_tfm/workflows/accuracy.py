@@ -1,5 +1,6 @@
 """How the live forecasts have done, and whether that calls for a new model. It needs no torch."""
 
+import time
 from dataclasses import dataclass
 
 import pandas as pd
@@ -48,6 +49,10 @@ def reason_to_retrain(workspace: Workspace, task: Task) -> str | None:
             f"{card['skill']:.0%} in validation"
         )
     last = workspace.store.readings.summary(task.measure)["last"].max()
-    if (last - pd.Timestamp(card["lineage"]["validation_end"])).total_seconds() > every:
+    # A challenger that lost, or a rollback, also starts the wait anew.
+    tried_s = max(
+        [workspace.serving_since(task) / 1e9, *(copy.stat().st_mtime for copy in workspace.model_copies(task))]
+    )
+    if min((last - pd.Timestamp(card["lineage"]["validation_end"])).total_seconds(), time.time() - tried_s) > every:
         return f"it has not seen the last {format_duration(every)} of readings"
     return None

@@ -7,6 +7,7 @@ import pandas as pd
 
 from traffic_tfm import clock
 from traffic_tfm.advice.alerts import forecast_alerts
+from traffic_tfm.advice.closures import with_closures
 from traffic_tfm.advice.routes import Router, Trip
 from traffic_tfm.errors import InputError
 from traffic_tfm.network.roads import Point, Roads
@@ -52,18 +53,27 @@ def _outside_interval(workspace: Workspace, task: Task) -> pd.DataFrame:
     return rows.loc[excess[excess > 0].sort_values(ascending=False).index].reset_index(drop=True)
 
 
+def newest_run(store: Store, task: Task) -> Run:
+    return with_closures(store.runs.get(task.name), store.all_events(), task.step_s)
+
+
 def roads_of(store: Store) -> Roads:
     return Roads(store.geo_segments(), store.links.read())
 
 
 def route(
-    router: Router, start: Point | None, end: Point | None, segment_ids: Sequence[str], departure: pd.Timestamp | None
+    router: Router,
+    start: Point | None,
+    end: Point | None,
+    segment_ids: Sequence[str],
+    departure: pd.Timestamp | None,
+    avoid: Sequence[str] = (),
 ) -> Trip:
     """By default it leaves now; where the run does not cover now, at the run's origin."""
     now = clock.now().floor("s")
     departure = departure or (now if router.origin <= now < router.end else router.origin)
     if start and end and not segment_ids:
-        return router.fastest(start, end, departure)
+        return router.fastest(start, end, departure, avoid)
     if segment_ids and not (start or end):
         return router.along(segment_ids, departure)
     raise InputError("Give either a start and an end, or the segments to drive along.")

@@ -1,6 +1,7 @@
 """Keeps what serves in step with MLflow's `champion` alias, and moves the alias by hand."""
 
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -44,7 +45,11 @@ def watching_registry(workspace: Workspace) -> Iterator[None]:
     def watch() -> None:
         pause = 0.0
         while not stopped.wait(pause):
-            answered = all(follow_registry(workspace, task) for task in workspace.config.select_tasks())
+            try:
+                answered = min(follow_registry(workspace, task) for task in workspace.config.select_tasks())
+            except Exception:  # the thread must outlive any one failure
+                say(traceback.format_exc())
+                answered = False
             pause = WATCH_EVERY_S if answered else RETRY_AFTER_S
 
     threading.Thread(target=watch, name="registry", daemon=True).start()

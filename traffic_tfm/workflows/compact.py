@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from pathlib import Path
 
 import pandas as pd
 
@@ -13,6 +14,7 @@ from traffic_tfm.workflows.monitor import score_live
 from traffic_tfm.workspace import Workspace
 
 RECEIPTS_KEPT = pd.Timedelta(days=30)
+COPIES_KEPT_S = 60 * DAY_S  # of models that do not serve, which MLflow still has
 SMALL_RUN_BYTES = 1 << 20  # larger runs keep their own file, which makes one quick to read
 LOCKS = ("ingest", "runs", "scores", "jobs")
 
@@ -21,6 +23,8 @@ def compact(workspace: Workspace) -> int:
     """Returns how many small files were merged. It is safe beside writers and readers."""
     store, now, merged = workspace.store, clock.now(), 0
     for task in workspace.config.select_tasks():
+        unused = [copy for copy in workspace.model_copies(task) if copy.name != workspace.serving(task)]
+        _remove_old([*unused, *workspace.model_folder(task, "checkpoints").glob("*/")], COPIES_KEPT_S)
         if store.runs.find(task.name):
             score_live(workspace, task)  # before its runs expire
             store.runs.expire(
@@ -31,9 +35,7 @@ def compact(workspace: Workspace) -> int:
     store.jobs.expire(now)
     with store.lock():
         store.receipts.delete(f"received < {literal(now.floor('D') - RECEIPTS_KEPT)}")
-        for scratch in workspace.folder.glob(".staging-*"):  # of an ingest that was killed
-            if time.time() - scratch.stat().st_mtime > DAY_S:
-                shutil.rmtree(scratch)
+        _remove_old(list(workspace.folder.glob(".staging-*")), DAY_S)  # of an ingest that was killed
     inputs = (
         store.readings.table,
         store.readings.files,
@@ -50,3 +52,9 @@ def compact(workspace: Workspace) -> int:
         lease_table(store.root, name).vacuum()
     with store.lock("runs"):
         return merged + store.runs.rows.compact(SMALL_RUN_BYTES)
+
+
+def _remove_old(folders: list[Path], age_s: float) -> None:
+    for folder in folders:
+        if time.time() - folder.stat().st_mtime > age_s:
+            shutil.rmtree(folder)

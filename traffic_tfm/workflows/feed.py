@@ -1,12 +1,12 @@
 """The two ways to ingest: for a person, and with nobody watching."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 from traffic_tfm.errors import InputError, TrafficError, UnavailableError
 from traffic_tfm.quality.report import IngestReport, assess
 from traffic_tfm.sources.polling import poll
 from traffic_tfm.workflows.ingest import Selection, ingest
+from traffic_tfm.workflows.ledger import Ledger, source_files
 from traffic_tfm.workflows.reference import fetch_weather
 from traffic_tfm.workspace import Workspace
 
@@ -42,18 +42,23 @@ def ingest_all(workspace: Workspace) -> IngestReport:
 
 def ingest_feed(workspace: Workspace, on_report: Callable[[IngestReport], None]) -> None:
     """A bad file holds up no other: this stores all that can be read, and then raises what went wrong."""
-    errors, waiting = _poll_urls(workspace), list[Path]()
+    errors, root, config = _poll_urls(workspace), workspace.folder, workspace.config
     try:
-        on_report(ingest(workspace, Selection(unattended=True, on_new_file=waiting.append)))
-    except InputError as error:
-        parts = [Selection(True, only=[]), *(Selection(True, only=[path], with_reference=False) for path in waiting)]
-        failed = []
+        on_report(ingest(workspace, Selection(unattended=True)))
+    except (InputError, OSError) as error:
+        ledger = Ledger(workspace.store.readings.files, root)
+        listed = (
+            path for source in config.observations for path in source_files(root, config, source, may_be_empty=True)
+        )
+        parts = [Selection(True, [path], with_reference=False) for path in listed if not ledger.is_as_read(path)]
+        parts.append(Selection(True, only=[]))
+        failed: list[TrafficError] = []
         for part in parts:
             try:
                 on_report(ingest(workspace, part))
-            except InputError as own:
-                failed.append(own)
-        errors += failed or [error]
+            except (InputError, OSError) as own:
+                failed.append(InputError(str(own)))
+        errors += failed or [InputError(str(error))]
     if errors:
         kind = InputError if any(isinstance(error, InputError) for error in errors) else UnavailableError
         raise kind("\n".join(dict.fromkeys(map(str, errors[:5]))))

@@ -1,7 +1,6 @@
 """The ETL step. Everything is read and checked first, so bad input leaves the store as it was."""
 
 import math
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,8 +13,9 @@ from traffic_tfm.errors import InputError
 from traffic_tfm.progress import bar, say
 from traffic_tfm.quality.report import IngestReport
 from traffic_tfm.sources.findings import Findings
+from traffic_tfm.sources.intervals import Bounds
 from traffic_tfm.sources.observations import Staging
-from traffic_tfm.sources.unfinished import unfinished
+from traffic_tfm.sources.unfinished import unfinished, whole_lines_of_logs
 from traffic_tfm.store.readings import BACKFILL
 from traffic_tfm.store.tables import literal
 from traffic_tfm.task import MEASURES
@@ -33,7 +33,6 @@ class Selection:
     unattended: bool = False
     only: list[Path] | None = None  # of the files with readings
     with_reference: bool = True
-    on_new_file: Callable[[Path], None] = lambda _: None
 
 
 def ingest(workspace: Workspace, selection: Selection) -> IngestReport:
@@ -42,46 +41,53 @@ def ingest(workspace: Workspace, selection: Selection) -> IngestReport:
     findings, now = Findings(), clock.now()
     is_live = not store.runs.index.read(f"live AND origin > {literal(now - RUNNING)} LIMIT 1").empty
 
+    is_feed = is_live or selection.unattended
+
     def held_back(paths: list[Path]) -> set[Path]:
-        waiting = (
-            unfinished(path for path in paths if not path.is_relative_to(root / "cache"))
-            if is_live or selection.unattended
-            else set()
-        )
+        waiting = unfinished(path for path in paths if not path.is_relative_to(root / "cache")) if is_feed else set()
         for path in waiting:
-            findings.note(
-                f"{path} waits, as it is growing or ends inside a line. It is read once it rests for two minutes."
-            )
+            findings.note(f"{path} is growing or ends inside a line, so it waits for up to two minutes.")
         return waiting
 
-    listed = [
-        source_files(root, config, source, may_be_empty=is_live or selection.unattended)
-        for source in config.observations
-    ]
+    listed = [source_files(root, config, source, may_be_empty=is_feed) for source in config.observations]
     waiting = held_back([path for paths in listed for path in paths])
-    with store.lock(), TemporaryDirectory(dir=root, prefix=".staging-") as scratch:
+    logs = whole_lines_of_logs(waiting, root / "cache" / "growing")
+    listed = [
+        [
+            logs.get(path, path)
+            for path in paths
+            if (path in logs or path not in waiting) and (selection.only is None or path in selection.only)
+        ]
+        for paths in listed
+    ]
+    # A forecast comes next, and must not wait for someone's long backfill.
+    with (
+        store.lock(wait_s=15 if selection.unattended else math.inf),
+        TemporaryDirectory(dir=root, prefix=".staging-") as scratch,
+    ):
         ledger = Ledger(store.readings.files, root)
         found = [
-            {path: ledger.entry(path, settings) for path in paths if path not in waiting}
+            {path: ledger.entry(path, settings) for path in paths}
             for settings, paths in zip(
                 (_settings(config, source) for source in config.observations), listed, strict=True
             )
         ]
         entries = [entry for files in found for entry in files.values()]
         again = ledger.settings_changed(entries)
+        if again and selection.only is not None:
+            raise InputError("The settings changed, so every file must be read again. Mend or remove the bad ones.")
         found = [
             {path: entry for path, entry in files.items() if again or not ledger.is_read(entry)} for files in found
         ]
-        for path in (path for files in found for path in files if not again):
-            selection.on_new_file(path)
-        if selection.only is not None and not again:
-            found = [{path: entry for path, entry in files.items() if path in selection.only} for files in found]
+        bounds = (
+            Bounds.of_feed(store.readings.summary()["first"].min()) if is_feed and not again and any(found) else None
+        )
         reference = Reference.read(workspace, ledger, findings, held_back) if selection.with_reference else Reference()
         withdrawn, kept = ledger.replaceable(entries) if again else ([], 0)
         lanes = None if again else store.readings.lanes.read()
         staged: list[tuple[Staging, pd.DataFrame]] = []
         for source, files in zip(config.observations, found, strict=True):
-            staging = Staging(source, config, Path(scratch, str(len(staged))), findings, lanes)
+            staging = Staging(source, config, Path(scratch, str(len(staged))), findings, lanes, bounds)
             staged.append((staging, _stage(staging, list(files.items()), ledger, withdrawn if again else None)))
         if not findings.rows_read and (again or store.readings.sequence() < 0):
             reasons = "".join(f" {count:,} were rejected: {reason}." for reason, count in findings.rejected.items())

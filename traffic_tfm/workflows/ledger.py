@@ -59,8 +59,15 @@ class Ledger:
         self._arrivals = {path: place for place, path in enumerate(self._read["path"].unique())}
         self._contents = set(zip(self._read["digest"], self._read["settings"], strict=True))
 
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self._root).as_posix() if path.is_relative_to(self._root) else str(path)
+
+    def is_as_read(self, path: Path) -> bool:
+        """By size and time alone, without opening it."""
+        return path.exists() and self._by_path.get(self._name(path), {}).get("stat") == stat_of(path)
+
     def entry(self, path: Path, settings: str) -> Entry:
-        name = path.relative_to(self._root).as_posix() if path.is_relative_to(self._root) else str(path)
+        name = self._name(path)
         stat, known = stat_of(path), self._by_path.get(name, {})
         if known.get("stat") == stat:
             return Entry(name, stat, known["digest"], settings)

@@ -27,11 +27,12 @@ def score_live(workspace: Workspace, task: Task) -> int:
     with store.lock("scores"):
         before, numbered = store.scores.cursor(task.name), store.runs.index.version()
         history = History.of(store, workspace.config, task)
-        changed = (
-            store.readings.changed_times(history.columns, before.readings, history.sequence)
-            if before.runs >= 0
-            else None
-        )
+        changed, withdrawals = None, len(store.readings.withdrawn())
+        if before.runs >= 0:  # a withdrawal can change any reading
+            earlier, after = store.readings.before_withdrawal(before.withdrawals), before.readings
+            changed = earlier.changed_times(
+                history.columns, after if withdrawals == before.withdrawals else -1, history.sequence
+            )
         new = store.runs.index.read(
             f"task = {literal(task.name)} AND live AND number > {before.runs} AND number <= {numbered}"
         )
@@ -54,7 +55,7 @@ def score_live(workspace: Workspace, task: Task) -> int:
             for start, stop in grid.runs(times if changed is None else times.union(changed)):
                 for begin in range(start, stop, size):
                     sums += _differences(history, grid.part(begin, min(begin + size, stop)), runs, before)
-        store.scores.add(task.name, sums, Cursor(history.sequence, numbered))
+        store.scores.add(task.name, sums, Cursor(history.sequence, numbered, withdrawals))
     return int(sum(part["scored"].sum() for part in sums if "lead" in part))
 
 
@@ -62,9 +63,8 @@ def _differences(history: History, grid: Grid, runs: pd.DataFrame, before: Curso
     """What these steps now add to the sums, less what they added before; by lead and by segment."""
     start, stop = grid.span()
     runs = runs[(runs["origin"] < stop) & (runs["origin"] + history.task.horizon * history.step > start)]
-    if runs.empty:
+    if runs.empty or (rows := history.store.runs.rows_at(runs, start, stop)).empty:
         return
-    rows = history.store.runs.rows_at(runs, start, stop)
     run = pd.Index(runs["run_id"]).get_indexer(pd.Index(rows["run_id"]))
     step, segment = (
         grid.position(rows["time"]).astype(np.int64),
@@ -72,7 +72,9 @@ def _differences(history: History, grid: Grid, runs: pd.DataFrame, before: Curso
     )
     now = np.where(segment >= 0, history.values(grid)[step, segment], np.nan)
     was_scored = (segment >= 0) & (runs["number"].to_numpy()[run] <= before.runs)
-    then = np.where(was_scored, history.values(grid, up_to=before.readings)[step, segment], np.nan)
+    then = np.where(
+        was_scored, history.values(grid, as_of=(before.readings, before.withdrawals))[step, segment], np.nan
+    )
     differs = (now != then) & ~(np.isnan(now) & np.isnan(then))
     rows, run, step = rows[differs], run[differs], step[differs]
     sums = pd.DataFrame(_terms(rows, now[differs]) - _terms(rows, then[differs]), columns=SUMS).assign(

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -64,12 +63,13 @@ def what_if(outlook: Outlook, scenario: Scenario, segment_ids: Sequence[str] | N
         lambda window, members: scenario.apply(window, panel, origin, members),
     )
     rows, doubts = to_frame(model, panel, batches), list(scenario.doubts(model))
-    unseen = any(never for never, _ in doubts)
+    unseen = {name for name, _ in doubts if name}
+    local = [works.segment_id for works in scenario.works if ("closures" if works.impact == 1 else "works") in unseen]
+    unknown = rows["segment_id"].isin(local) | bool(unseen - {"works", "closures"})
     rows["unchanged_q50"] = unchanged.rows["q50"]
-    rows["difference"] = np.nan if unseen else (rows["q50"] - rows["unchanged_q50"]).round(3)
-    if unseen:
-        rows["degraded"] = (rows["degraded"] + ",unseen_input").str.lstrip(",")
-    return WhatIf(replace(unchanged, rows=rows), [note for _, note in doubts], unseen)
+    rows["difference"] = (rows["q50"] - rows["unchanged_q50"]).round(3).mask(unknown)
+    rows["degraded"] = rows["degraded"].mask(unknown, (rows["degraded"] + ",unseen_input").str.lstrip(","))
+    return WhatIf(replace(unchanged, rows=rows), [note for _, note in doubts], bool(unseen))
 
 
 def _with_calendar(outlook: Outlook, calendar: Calendar) -> Windows:
@@ -85,12 +85,16 @@ class Explanation:
     model_version: str
     origin: pd.Timestamp
     effects: pd.DataFrame  # by time: `forecast`, and how far each kind of input moved it
+    degraded: list[str]  # by time, as in forecast rows
     never_seen: list[str]  # effects that read zero because training never showed the input
     history_attention: dict[str, float]
     segment_attention: dict[str, float]  # the largest; the segment itself is among them
 
     def as_dict(self) -> dict[str, Any]:
-        about = {name: getattr(self, name) for name in ("segment_id", "task", "unit", "model_version", "never_seen")}
+        about = {
+            name: getattr(self, name)
+            for name in ("segment_id", "task", "unit", "model_version", "degraded", "never_seen")
+        }
         return about | {
             "origin": self.origin.isoformat(),
             "times": [time.isoformat() for time in self.effects.index],
@@ -106,7 +110,7 @@ class Explanation:
     def __str__(self) -> str:
         lines = [
             f"Segment {self.segment_id}, task {self.task} ({self.unit}): how far each input moved the forecast",
-            self.effects.round(1).to_string(),
+            self.effects.round(1).assign(degraded=self.degraded).to_string(),
         ]
         lines += [
             f"Training never showed {' or '.join(self.never_seen)}, so the model cannot tell that effect."
@@ -145,6 +149,7 @@ def explain(outlook: Outlook, segment_id: str) -> Explanation:
         model.version,
         outlook.origin,
         table,
+        outlook.forecast([segment_id]).rows["degraded"].tolist(),
         never_seen,
         history,
         segments,
@@ -154,7 +159,7 @@ def explain(outlook: Outlook, segment_id: str) -> Explanation:
 def log_explanation(workspace: Workspace, found: Explanation) -> None:
     from traffic_tfm.evaluation.plots import bars
 
-    parts = {
+    parts: dict[str, dict[Any, float]] = {
         f"Mean effect ({found.unit})": found.effects.drop(columns="forecast").mean().to_dict(),
         "Attention over history (not cause)": found.history_attention,
         "Attention over segments (not cause)": found.segment_attention,

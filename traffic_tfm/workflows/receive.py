@@ -18,6 +18,7 @@ from traffic_tfm.outputs import writing
 from traffic_tfm.sources.events import read_events
 from traffic_tfm.sources.findings import Findings
 from traffic_tfm.sources.formats import open_tables
+from traffic_tfm.sources.intervals import Bounds
 from traffic_tfm.sources.layouts import expected_columns
 from traffic_tfm.sources.observations import Staging
 from traffic_tfm.store.tables import literal
@@ -58,7 +59,11 @@ def receive_observations(workspace: Workspace, delivery: Delivery, layout: int |
     source = config.observations[layout - 1] if layout else ObservationSource(units=units)
 
     def store(path: Path, findings: Findings) -> tuple[int, int]:
-        staging = Staging(source, config, path.parent, findings, readings.lanes.read() if source.lane else None)
+        lanes, bounds = (
+            readings.lanes.read() if source.lane else None,
+            Bounds.of_feed(readings.summary()["first"].min()),
+        )
+        staging = Staging(source, config, path.parent, findings, lanes, bounds)
         for table in open_tables(path, source, expected_columns(source)):
             staging.read_table(replace(table, label=LABEL), max_rows=MAX_READINGS)
         staging.settle()

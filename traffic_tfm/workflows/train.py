@@ -70,6 +70,7 @@ def train(
         )
     start = find_start(workspace, task, init_from) if init_from else None
     history = History.of(workspace.store, workspace.config, task)
+    history = history.newest_part() if up_to_date else history
     panel, request = (
         history.panel(),
         digest_of(task, options, train_end, validation_end, start and start.name, up_to_date),
