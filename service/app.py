@@ -29,6 +29,7 @@ def create_app(project: Project, host: str = "127.0.0.1") -> FastAPI:
 
     app = FastAPI(title="traffic-tfm", version=version("traffic-tfm"), docs_url=None, redoc_url=None, lifespan=lifespan)
     app.state.held, app.state.metrics, app.state.access = State(project), Metrics(project, replies), access
+    app.add_middleware(forecasts.Shortcut, state=app.state.held)
     app.add_middleware(Guard, access=access)
     app.add_middleware(CountReplies, replies=replies)
     add_problem_handlers(app)

@@ -66,8 +66,10 @@ class State:
         version = self.store.segments.stamp(RECHECK_S), len(self.store.readings.summary())
         return self._network.get(version, lambda: Network(self.project.segments()))
 
-    def run_at_hand(self, task: Task) -> HeldRun | None:
+    def run_at_hand(self, task_name: str | None) -> HeldRun | None:
         """The newest run, if it is in memory. This never waits."""
+        if not (task := self._tasks.get(task_name)):
+            return None
         return self._listed[task.name, False].peek(
             (*(table.stamp_at_hand(RECHECK_S) for table in self._behind_runs), None)
         )

@@ -1,10 +1,14 @@
 """Stored and computed forecasts."""
 
+from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import parse_qs
 
 import pandas as pd
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service import schemas
 from service.held import HeldRun
@@ -37,12 +41,33 @@ async def stored_forecasts(request: Request, query: Annotated[schemas.ForecastQu
     def answer() -> Response:
         return reply(state, state.run(task, state.project.time(query.origin, "origin")), query)
 
-    if not (0 < len(query.segment_id) <= FEW_IDS and query.origin is None):
-        with turn(state, "large"):
-            return await run_in_threadpool(answer)
-    if query.format == "json" and not query.bbox and (held := state.run_at_hand(task)):
-        return reply(state, held, query)  # a thread would cost more than the work
-    return await run_in_threadpool(answer)
+    is_small = 0 < len(query.segment_id) <= FEW_IDS and query.origin is None
+    with nullcontext() if is_small else turn(state, "large"):
+        return await run_in_threadpool(answer)
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """Answers the commonest request from memory: a few segments of the newest run, as JSON.
+
+    Routing, validation and a thread would take five times as long. Anything else goes on to the route.
+    """
+
+    app: ASGIApp
+    state: State
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_read = scope.get("path") == router.prefix and scope.get("method") == "GET"
+        await ((is_read and self._answer(scope["query_string"])) or self.app)(scope, receive, send)
+
+    def _answer(self, query: bytes) -> Response | None:
+        given = parse_qs(query.decode("latin-1"), keep_blank_values=True)
+        ids, name = given.pop("segment_id", []), given.pop("task", [None])[-1]
+        held = None if given or not 0 < len(ids) <= FEW_IDS else self.state.run_at_hand(name)
+        if not held or not all(segment in held.places for segment in ids):
+            return None
+        headers = held.headers()
+        return Response(held.json(held.find(ids), headers), media_type=MEDIA_TYPES["json"], headers=headers)
 
 
 @router.post("", responses=FORECAST_REPLY, dependencies=[limited("computed")])
