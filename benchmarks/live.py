@@ -36,7 +36,7 @@ async def handler(segment_id: str) -> dict[str, str]:
 def load(address: str) -> tuple[float, str]:
     """Requests a second and the 99th percentile, at 16 connections."""
     command = ["wrk", "-t1", "-c16", "--latency", f"{address}/v1/forecasts?segment_id=S1", "-d"]
-    subprocess.run([*command, "8s"], check=True, capture_output=True)
+    subprocess.run([*command, "2s"], check=True, capture_output=True)
     said = subprocess.check_output([*command, "4s"], text=True)
     assert "Non-2xx" not in said
     return float(re.findall(r"Requests/sec:\s+(\S+)", said)[0]), re.findall(r"99%\s+(\S+)", said)[0]

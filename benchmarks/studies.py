@@ -142,7 +142,6 @@ def fine_tuning(data: DataSet, source: DataSet) -> Table:
     project, row = data.project("two weeks", observations=file), {"": f"{source.name} to {data.name}"}
     for name, options in {
         "From nothing, 25 s": {"max_time": "25s"},
-        "From nothing, 75 s": {"max_time": "75s"},
         "Fine-tuned, 25 s": {"init_from": source.project().folder},
     }.items():
         project.train(validation_end=end, **options)
@@ -170,7 +169,7 @@ def time_to_match(data: DataSet) -> Table:
         data.project("short runs"),
         {"": data.name, "Best peer": f"{name}, {mae:#.4g} after {saved[name]['final_s']:.0f} s"},
     )
-    for seconds in (30, 90, 240):
+    for seconds in (20, 60, 150):
         began = time.perf_counter()
         project.train(max_time=f"{seconds}s", **data.split)
         took = time.perf_counter() - began
@@ -193,7 +192,7 @@ def main() -> None:
         "conditions": [conditions(data) for data in (pems08, berlin, bay26, aarhus)],
         "weather": [weather(berlin)],
         "week-ahead": [week_ahead(berlin)],
-        "fine-tuning": [fine_tuning(aarhus, bay26), fine_tuning(berlin, pems08)],
+        "fine-tuning": [fine_tuning(bay26, aarhus), fine_tuning(aarhus, bay26), fine_tuning(berlin, pems08)],
         "refresh": [refresh(berlin)],
     }
     for name in given.only or studies:

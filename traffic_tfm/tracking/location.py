@@ -8,12 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
+import httpx
+
+CHAMPION = "champion"
 URI_VARIABLE = "TRAFFIC_TFM_MLFLOW_URI"
 _PATH_COLUMNS = {
     "experiments": ["artifact_location"],
     "runs": ["artifact_uri"],
     "model_versions": ["source", "storage_location"],
 }
+
+
+def model_name(experiment: str, task: str) -> str:
+    return f"{experiment}-{task}"
 
 
 def without_passwords(text: str) -> str:
@@ -42,13 +49,25 @@ class Location:
         """None where a server chooses."""
         return None if self.uri.startswith("http") else (self.folder / "artifacts").as_uri()
 
-    def is_unused(self) -> bool:
-        return not self.server and not (self.folder / "mlflow.db").exists()
-
-    def state(self) -> str | None:
-        """Changes with every write to the project's own database. None with a server."""
-        files = [] if self.server else sorted(self.folder.glob("mlflow.db*"))
-        return " ".join(str(file.stat().st_mtime_ns) for file in files) or None
+    def champion_is(self, name: str, version: str, run_id: str) -> bool:
+        """A quick look, for processes that should not spend seconds on importing MLflow. False where it cannot tell."""
+        try:
+            if self.uri.startswith("http"):
+                query = {"name": name, "alias": CHAMPION}
+                found = httpx.get(f"{self.uri.rstrip('/')}/api/2.0/mlflow/registered-models/alias", params=query).json()
+                return (found["model_version"]["version"], found["model_version"]["run_id"]) == (version, run_id)
+            if self.server or not (self.folder / "mlflow.db").exists():
+                return not self.server
+            with closing(sqlite3.connect(self.folder / "mlflow.db")) as database:
+                rows = database.execute(
+                    "SELECT CAST(version AS TEXT), run_id FROM registered_model_aliases JOIN "
+                    "model_versions USING (name, version) "
+                    "WHERE name = ? AND alias = ?",
+                    [name, CHAMPION],
+                )
+                return rows.fetchall() in ([], [(version, run_id)])
+        except (httpx.HTTPError, sqlite3.Error, ValueError, LookupError, TypeError):
+            return False
 
     def follow_move(self, old_artifacts: str) -> None:
         """With SQLite, MLflow stores absolute paths. This points them at the folder's present place."""

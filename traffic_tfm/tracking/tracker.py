@@ -17,9 +17,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from traffic_tfm.errors import NoModelError, NotFoundError, StoppedError, UnavailableError
 from traffic_tfm.evaluation.evaluate import Scores
-from traffic_tfm.tracking.location import Location, without_passwords
-
-CHAMPION = "champion"
+from traffic_tfm.tracking.location import CHAMPION, Location, model_name, without_passwords
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,7 @@ class Tracker:
             ) from None
 
     def model_name(self, task: str) -> str:
-        return f"{self._experiment}-{task}"
+        return model_name(self._experiment, task)
 
     @contextmanager
     def run(self, name: str, **tags: str) -> Iterator[TrackedRun]:

@@ -12,7 +12,7 @@ from traffic_tfm.model.config import SIZES
 from traffic_tfm.sequences.spans import cut_spans
 from traffic_tfm.task import parse_duration
 from traffic_tfm.training.fit import fit
-from traffic_tfm.training.fitted import Check, FitOptions, Lineage, check_start, describe_check
+from traffic_tfm.training.fitted import Check, FitOptions, Lineage, describe_check, starting_from
 from traffic_tfm.training.portable import load_results, load_sequences, save_results
 
 
@@ -39,14 +39,14 @@ def train(given: argparse.Namespace) -> None:
     starts, results = load_results(given.init_from) if given.init_from else [], []
     for panel, sequence in load_sequences(given.sequences):
         spans = cut_spans(panel, given.train_end, given.validation_end)
-        lineage, start = Lineage.of(panel, spans, sequence), None
+        lineage, start, own = Lineage.of(panel, spans, sequence), None, options
         if starts:
             start, earlier = max(starts, key=lambda result: result[1].task == panel.task)
-            check_start(earlier, lineage)
+            own = starting_from(earlier, lineage, options)
         if not given.quiet:
             say(f"Task {panel.task.name}\n{spans.describe(panel)}")
         checkpoint = given.checkpoints and given.checkpoints / f"{panel.task.name}.ckpt"
-        results.append((fit(panel, spans, options, show, start, checkpoint), lineage))
+        results.append((fit(panel, spans, own, show, start, checkpoint), lineage))
         rank_zero_only(save_results)(given.out, results)
     if not given.quiet:
         say(f"Wrote {given.out}. Bring it back with `traffic-tfm register {given.out.name}`.")

@@ -17,7 +17,7 @@ class Checkpoint(Callback):
     best: KeepBest
     _started: bool = False
 
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+    def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         if self.path.exists():
             state = torch.load(self.path, map_location="cpu", weights_only=True)
             module.load_state_dict(state["module"])

@@ -14,13 +14,13 @@ from traffic_tfm.training.portable import load_results, save_results, save_seque
 
 
 def fit_on_devices(
-    panel: Panel, lineage: Lineage, options: FitOptions, start: Fitted | None, checkpoints: Path
+    panel: Panel, lineage: Lineage, options: FitOptions, start: tuple[Fitted, Lineage] | None, checkpoints: Path
 ) -> Fitted:
     with TemporaryDirectory() as scratch:
         sequences, results, first = (Path(scratch, name) for name in ("sequences.pt", "results.pt", "start.pt"))
         save_sequences(sequences, [(panel, lineage.data_sequence)])
         if start:
-            save_results(first, [(start, lineage)])
+            save_results(first, [start])
         given = {
             "out": results,
             "max-time": options.max_time_s and f"{options.max_time_s}s",

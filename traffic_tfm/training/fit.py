@@ -25,7 +25,7 @@ from traffic_tfm.training.module import ForecastModule
 
 DEFAULT_SECONDS, TUNING_SECONDS = 210, 25
 LEARNING_RATES = {"small": 6e-3, "base": 2e-3, "paper": 3e-4}
-TUNING_RATE_SHARE = 0.2
+REFRESH_RATE_SHARE = 0.2
 CPU_ROWS, GPU_ROWS = 512, 5400  # in a batch, on each device
 
 
@@ -53,7 +53,10 @@ def fit(
         budget = Budget(options.max_steps, options.max_time_s or math.inf, by_clock=False)
     else:
         budget = Budget(seconds=options.max_time_s or (TUNING_SECONDS if start else DEFAULT_SECONDS))
-    rate, panel = LEARNING_RATES[network.config.size] * (TUNING_RATE_SHARE if start else 1), in_groups(panel)
+    rate, panel = (
+        LEARNING_RATES[network.config.size] * (REFRESH_RATE_SHARE if options.same_roads else 1),
+        in_groups(panel),
+    )
     # A long horizon has more targets in a row, and needs its time for steps.
     rows = (GPU_ROWS if gpu else CPU_ROWS) // min(max(network.config.decoder_tokens // 4, 1), 4)
     data = PairsModule(panel, spans, rows, options, budget)

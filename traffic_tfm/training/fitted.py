@@ -1,7 +1,7 @@
 """What a training run takes and gives, importable without Lightning."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import Tensor
@@ -26,6 +26,7 @@ class FitOptions:
     size: str | None = None
     devices: int = 1  # on each machine
     nodes: int = 1
+    same_roads: bool = False  # as the model that it starts from, which then needs only a gentle refresh
 
     def __post_init__(self) -> None:
         if any(limit is not None and limit < 1 for limit in (self.max_time_s, self.max_steps)):
@@ -104,17 +105,18 @@ def _seen(panel: Panel, spans: Spans) -> dict[str, float]:
     return {name: round(float(values.max()), 3) if len(values) else 0.0 for name, values in shown.items()}
 
 
-def check_start(earlier: Lineage, new: Lineage) -> None:
+def starting_from(earlier: Lineage, new: Lineage, options: FitOptions) -> FitOptions:
     """Weights that have seen these roads after the new run's training span would flatter every score."""
-    if set(earlier.segments) & set(new.segments) and (
-        earlier.train_end > new.train_end or earlier.stopping_end > new.stopping_end
-    ):
+    same_roads = bool(set(earlier.segments) & set(new.segments))
+    if same_roads and (earlier.train_end > new.train_end or earlier.stopping_end > new.stopping_end):
         raise InputError(
             f"The model to start from was trained on these segments up to {earlier.train_end}, and "
             "stopped on readings up to "
             f"{earlier.stopping_end}. "
             "Set --train-end and --validation-end no earlier than its own, or start from an older model."
         )
+
+    return replace(options, same_roads=same_roads)
 
 
 def describe_check(check: Check) -> str:

@@ -15,7 +15,7 @@ from traffic_tfm.sequences.spans import Spans
 from traffic_tfm.sequences.windows import KNOWN, LAGS, RECENT_STEPS, SCALE_DAYS, Level, Window, Windows
 from traffic_tfm.task import MEDIAN, QUANTILES
 from traffic_tfm.training.budget import Budget
-from traffic_tfm.training.data import Pairs
+from traffic_tfm.training.data import CHECKS, Pairs
 from traffic_tfm.training.optimizer import Muon
 
 LOSS_WEIGHTS = (0.25, 0.25, 2.0, 0.25, 0.25)
@@ -81,7 +81,8 @@ class ForecastModule(LightningModule):
 
     def on_train_epoch_start(self) -> None:
         # Each device hides other inputs, and a resumed run hides the same ones as one that went through.
-        torch.manual_seed(random.Random(f"{self._seed} {self.global_rank} {self._budget.done}").getrandbits(32))
+        checks = int(self._budget.progress * CHECKS + 1e-9)
+        torch.manual_seed(random.Random(f"{self._seed} {self.global_rank} {checks}").getrandbits(32))
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         layers = [*self.model.encoder.parameters(), *self.model.decoder.parameters()]

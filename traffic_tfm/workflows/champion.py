@@ -10,6 +10,7 @@ from filelock import Timeout
 from traffic_tfm.errors import InputError, NoModelError, TrafficError
 from traffic_tfm.progress import say
 from traffic_tfm.task import Task
+from traffic_tfm.tracking.location import model_name
 from traffic_tfm.workspace import BASELINE, Workspace, copy_name
 
 WATCH_EVERY_S = 5.0
@@ -18,17 +19,13 @@ RETRY_AFTER_S = 60.0
 
 def follow_registry(workspace: Workspace, task: Task) -> bool:
     """Takes up an alias that was moved in MLflow. While MLflow is down this is False, and the local copy serves."""
-    # Importing MLflow takes longer than most forecasts, so an unchanged SQLite file is not opened.
-    marker, state = workspace.model_folder(task, "registry"), workspace.mlflow.state()
-    if workspace.mlflow.is_unused() or (
-        state and marker.exists() and marker.read_text() == f"{state} {workspace.serving(task)}"
-    ):
+    version, _, run_id = (workspace.serving(task) or "").partition("-")
+    if workspace.mlflow.champion_is(model_name(workspace.config.mlflow.experiment, task.name), version, run_id):
         return True
     try:
-        with workspace.switching(task).acquire(timeout=0):
-            with suppress(NoModelError):  # there is no champion for the task as it now is; using the task says so
-                _take_up_champion(workspace, task)
-            marker.write_text(f"{state} {workspace.serving(task)}")
+        # Without a champion for the task as it now is, using the task says so.
+        with workspace.switching(task).acquire(timeout=0), suppress(NoModelError):
+            _take_up_champion(workspace, task)
     except Timeout:
         pass  # whoever holds the lock is settling it
     except (TrafficError, OSError) as error:

@@ -26,7 +26,7 @@ from traffic_tfm.task import Task
 from traffic_tfm.tracking.pyfunc import save_pyfunc
 from traffic_tfm.tracking.tracker import TrackedRun
 from traffic_tfm.training.devices import fit_on_devices
-from traffic_tfm.training.fitted import Check, FitOptions, Fitted, Lineage, check_start, describe_check
+from traffic_tfm.training.fitted import Check, FitOptions, Fitted, Lineage, describe_check, starting_from
 from traffic_tfm.training.portable import load_results
 from traffic_tfm.workflows.accuracy import reason_to_retrain
 from traffic_tfm.workflows.champion import follow_registry, note_predecessor
@@ -86,7 +86,7 @@ def train(
             history, panel = known, known.panel()
         lineage = Lineage.of(panel, spans, history.sequence)
         if start:
-            check_start(start.lineage, lineage)
+            options = starting_from(start.lineage, lineage, options)
         if not resumed:
             saved.begin(whole, lineage)
         del whole
@@ -95,7 +95,9 @@ def train(
         with workspace.tracker.run(f"train {task.name}", task=task.name, **tags) as run:
             weights = start.fitted if start else None
             if options.devices > 1:
-                fitted = fit_on_devices(panel, lineage, options, weights, saved.folder)
+                fitted = fit_on_devices(
+                    panel, lineage, options, (start.fitted, start.lineage) if start else None, saved.folder
+                )
                 _log_curve(run, fitted.curve)
             else:
                 fitted = _fit_here(run, panel, spans, options, weights, saved.folder / f"{task.name}.ckpt")
