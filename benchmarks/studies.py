@@ -107,7 +107,7 @@ def conditions(data: DataSet) -> Table:
                 actual = batch.rows(windows.targets(batch.request.origins, batch.request.tiles, windows.steps))
                 both = torch.stack([batch.quantiles[..., MEDIAN], batch.rows(batch.window.weekly_profile())])
                 misses.append((both - actual)[:, torch.isin(batch.segment, affected)].flatten(1))
-        row[name] = " / ".join(f"{mae:#.3g}" for mae in torch.cat(misses, 1).abs().nanmean(1))
+        row[name] = " / ".join(f"{mae:#.3g}".rstrip(".") for mae in torch.cat(misses, 1).abs().nanmean(1))
     yield row
 
 

@@ -42,7 +42,10 @@ def comparison(data: DataSet) -> Iterator[dict[str, str]]:
     for name, result in reversed(saved.items()):
         part, rows = ("span", data.span()) if "span" in result else ("probe", data.probe())
         error, actual = errors(data, rows, result[part]), data.actual(rows)
-        row = {"": name, "Probe MAE": f"{errors(data, data.probe(), result['probe']).abs().nanmean():#.4g}"}
+        row = {
+            "": name if part == "span" else f"{name} (all on the probe)",
+            "Probe MAE": f"{errors(data, data.probe(), result['probe']).abs().nanmean():#.4g}",
+        }
         row["MAE"] = f"{error.abs().nanmean():#.4g}" if part == "span" else ""
         row["Above ours"] = (
             _gap(data, rows, result[part], saved[PRODUCT][part]) if name != PRODUCT and PRODUCT in saved else ""

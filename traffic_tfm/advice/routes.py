@@ -55,7 +55,7 @@ class Trip:
 
 
 class Router:
-    correlation = 0.2  # between the errors on a route's segments
+    correlation = 0.05  # between the errors on a route's segments; chosen on a validation span by benchmarks.advice
 
     def __init__(self, roads: Roads, run: Run, step_s: int) -> None:
         info = run.info
