@@ -112,7 +112,7 @@ def _ratios(window: Window) -> Tensor:
     both = torch.stack([excess, window.usual + 0 * excess]).nan_to_num_()
     runs = both.split([RECENT_STEPS - 48, 36, 9, 3], 2)[::-1]
     above, usual = torch.stack([run.sum(2) for run in runs], -1).cumsum(-1)
-    return (above / (usual + 0.5 * window.spread[..., None])).clamp(-1, 1)
+    return torch.clamp(above / (usual + 0.5 * window.spread[..., None]), -1, 1)
 
 
 def _smoothed(steps: Tensor) -> Tensor:
