@@ -25,9 +25,9 @@ test: $(READY) ## Run the tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
 
 .tools:
-	micromamba create --quiet --yes --prefix $(CURDIR)/.tools --channel conda-forge docker-compose postgresql seaweedfs
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools --channel conda-forge docker-compose seaweedfs
 
-test-slow: $(READY) .tools ## Run the tests that start servers, kill processes or drive Chromium; needs micromamba
+test-slow: $(READY) .tools ## Run the tests that start servers, kill processes or drive Chromium; needs micromamba, Postgres and Chromium
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m slow
 
 lint: $(READY) ## Check style, types and layers

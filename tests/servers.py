@@ -15,11 +15,12 @@ import pytest
 from tests.making import free_port, wait_for
 
 ROOT = Path(__file__).resolve().parents[1]
-PATH = os.pathsep.join([str(Path(sys.executable).parent), str(ROOT / ".tools" / "bin"), os.environ["PATH"]])
+FOLDERS = [Path(sys.executable).parent, *Path("/usr/lib/postgresql").glob("*/bin"), ROOT / ".tools" / "bin"]
+PATH = os.pathsep.join([*map(str, FOLDERS), os.environ["PATH"]])
 
 
 def program(name):
-    return shutil.which(name, path=PATH) or pytest.skip(f"{name} is not installed; `make test-slow` installs it.")
+    return shutil.which(name, path=PATH) or pytest.skip(f"{name} is not installed; see CONTRIBUTING.md.")
 
 
 @contextmanager

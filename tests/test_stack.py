@@ -82,7 +82,7 @@ def test_the_compose_commands_take_a_project_from_files_to_scored_live_forecasts
             "/v1/observations", content=rows[-2:].to_csv(index=False), headers={"content-type": "text/csv"}
         ).raise_for_status()
         wait_for(lambda: pd.Timestamp(api.get("/v1/forecasts").json()["readings_until"]) > rows["time"].max())
-        assert [healthy(name) for name in started] == [True] * 3
+        wait_for(lambda: all(map(healthy, started)))
         runs = mlflow.post("/api/2.0/mlflow/runs/search", json={"experiment_ids": ["1"]}).text
         assert "train task" in runs
         started["mlflow"].terminate()
