@@ -71,7 +71,7 @@ class HeldRun:
         return rows.assign(
             time_end=rows["time"] + step,
             weekly_profile=self.run.beside["weekly_profile"],
-            closed=rows["degraded"].str.contains("closed"),
+            closed=self.run.closed,
         )
 
     @cached_property

@@ -50,7 +50,7 @@ async def stored_forecasts(request: Request, query: Annotated[schemas.ForecastQu
 class Shortcut:
     """Answers the commonest request from memory: a few segments of the newest run, as JSON.
 
-    Routing, validation and a thread would take five times as long. Anything else goes on to the route.
+    Routing, validation and a thread would cost more than the answer. Anything else goes on to the route.
     """
 
     app: ASGIApp

@@ -54,7 +54,7 @@ def project(state: Held) -> dict[str, object]:
 def run(state: Held, task: str | None = None, brief: bool = False) -> Response:
     """Every segment and step at once, so that the slider needs no further request. `brief` only tells if it changed."""
     held = state.run(state.task(task))
-    closed = b'"closed_rows":%d' % zlib.crc32(held.table["closed"].to_numpy().data)
+    closed = b'"closed_rows":%d' % zlib.crc32(held.run.closed.to_numpy().data)
     return Response(
         held.json_with(closed if brief else b"%s,%s" % (closed, held.columns), held.headers()),
         media_type="application/json",

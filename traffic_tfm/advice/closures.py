@@ -14,7 +14,7 @@ def with_closures(run: Run, events: pd.DataFrame, step_s: int) -> Run:
     shut = events[(events["impact"] >= 1) & ~(events["end"] <= run.info.origin)]
     pairs = rows[["segment_id", "time"]].reset_index().merge(shut[["segment_id", "start", "end"]])
     closed = rows.index.isin(pairs["index"][(pairs["start"] < pairs["time"] + step) & ~(pairs["end"] <= pairs["time"])])
-    if np.array_equal(closed, rows["degraded"].str.endswith("closed")):
+    if np.array_equal(closed, run.closed):
         return run
     others = rows["degraded"].str.replace(",?closed", "", regex=True)
     return replace(run, rows=rows.assign(degraded=others.mask(closed, (others + ",closed").str.lstrip(","))))

@@ -79,7 +79,7 @@ class Router:
         self.end = self.origin + pd.Timedelta(seconds=run.steps * step_s)
         self._has_forecast, self._info = place >= 0, info
         self._degraded = run.rows["degraded"].to_numpy().reshape(-1, run.steps)[place]
-        closed = run.rows["degraded"].str.contains("closed").to_numpy().reshape(-1, run.steps)[place]
+        closed = run.closed.to_numpy().reshape(-1, run.steps)[place]
         self._cost: list[list[float]] = np.where(
             closed | (place < 0)[:, None], math.inf, self._seconds[..., 1]
         ).tolist()

@@ -21,10 +21,6 @@ def effects(model: Model, window: Window, without_holidays: Window, place: int) 
     as_usual = first_finite(window.usual, window.recent) + 0 * window.recent
     flat = window.mean[:, None]
 
-    def cleared(*names: str) -> Window:
-        kept = torch.tensor([name not in names for name in KNOWN])
-        return replace(window, known=window.known * kept, known_past=window.known_past * kept)
-
     variants = {
         "forecast": window,
         "recent_traffic": replace(window, recent=as_usual.where(own, window.recent)),
@@ -35,9 +31,9 @@ def effects(model: Model, window: Window, without_holidays: Window, place: int) 
             usual=flat.where(own, window.usual),
             recent=(window.recent - as_usual + flat).clamp_min(0).where(own, window.recent),  # its departure stays
         ),
-        "weather": cleared(*KNOWN[: KNOWN.index("weather_available")]),
+        "weather": window.without(*KNOWN[: KNOWN.index("weather_available")]),
         "holiday": without_holidays,
-        "works": cleared("works", "closed"),
+        "works": window.without("works", "closed"),
         "neighbours": replace(window, recent=window.recent.where(own, as_usual)),
     }
     together = Window(*(torch.cat([getattr(v, field.name) for v in variants.values()]) for field in fields(Window)))

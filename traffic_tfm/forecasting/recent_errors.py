@@ -6,7 +6,7 @@ Days are counted from 1970 in UTC.
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 
@@ -88,8 +88,6 @@ class RecentErrors:
         if not len(origins):
             return _Replay(origins, torch.empty(0, *self.model.shape), tiles)
         core = panel.core[tiles]
-        window, kept = windows.cut(origins, tiles), torch.tensor([name == "works_available" for name in KNOWN])
-        quantiles = self.model(
-            replace(window, known=window.known * kept, known_past=window.known_past * kept)
-        ).transpose(1, 2)[core]
+        window = windows.cut(origins, tiles).without(*(name for name in KNOWN if name != "works_available"))
+        quantiles = self.model(window).transpose(1, 2)[core]
         return _Replay(panel.time_s(origins)[:, None].expand_as(core)[core], quantiles, panel.tiles[tiles][core])

@@ -77,17 +77,11 @@ class RecentPanel:
             )
         self.history = history
         step = self.windows.panel.step_at(origin) - history_steps(history.task)
-        if (
-            same_ids
-            and not has_closures
-            and 0 <= step <= SPARE // history.step
-            and _versions(history) == self.surroundings
-        ):
-            return self, changed_s
         same_inputs = same_ids and _versions(history) == self.surroundings
-        return self.load(
-            history, origin, self.windows.level, self.future_weather, self
-        ), changed_s if same_inputs else -math.inf
+        if same_inputs and not has_closures and 0 <= step <= SPARE // history.step:
+            return self, changed_s
+        anew = self.load(history, origin, self.windows.level, self.future_weather, self)
+        return anew, changed_s if same_inputs else -math.inf
 
     def readings_until(self, origin: pd.Timestamp) -> pd.Timestamp | None:
         """The end of the newest interval before `origin` that has a reading."""

@@ -64,6 +64,11 @@ class Window:
     def lag(self, name: str) -> Tensor:
         return self.lags[..., LAGS.index(name)]
 
+    def without(self, *names: str) -> "Window":
+        """With these channels of KNOWN at zero, before the origin and after it."""
+        kept = torch.tensor([name not in names for name in KNOWN], device=self.known.device)
+        return replace(self, known=self.known * kept, known_past=self.known_past * kept)
+
     def weekly_profile(self) -> Tensor:
         """B, H, N: the median of four weeks, else of recent days of the same kind, else the recent mean."""
         return first_finite(self.lag("weekly_median"), self.lag("alike_median"), self.mean[:, None])

@@ -67,6 +67,10 @@ class Run:
     def steps(self) -> int:
         return int(self.rows["time"].nunique())
 
+    @cached_property
+    def closed(self) -> "pd.Series[bool]":
+        return self.rows["degraded"].str.contains("closed")
+
 
 class Runs:
     def __init__(self, root: str) -> None:
