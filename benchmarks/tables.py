@@ -10,15 +10,10 @@ from torch import Tensor
 
 from benchmarks.data_sets import DataSet, Rows
 from benchmarks.entrants import ENTRANTS, PRODUCT
+from benchmarks.markdown import markdown
 from traffic_tfm.task import DAY_S, QUANTILES
 
 RESAMPLES = 2000
-
-
-def markdown(rows: list[dict[str, str]]) -> str:
-    table = pd.DataFrame(rows).fillna("")
-    lines = [list(table.columns), ["---"] * table.shape[1], *table.to_numpy().tolist()]
-    return "\n".join("| " + " | ".join(line) + " |" for line in lines) + "\n"
 
 
 def errors(data: DataSet, rows: Rows, forecasts: Tensor) -> Tensor:

@@ -54,8 +54,8 @@ class Period(Strict):
 
 
 class Weather(Period):
-    precipitation_mm_per_h: float | None = Field(default=None, description="Of rain.")
-    snowfall_cm_per_h: float | None = None
+    rain_mm_per_h: float | None = None
+    snow_cm_per_h: float | None = None
 
 
 class Works(Period):

@@ -22,7 +22,7 @@ from traffic_tfm.model.config import ModelConfig
 from traffic_tfm.model.transformer import TrafficTransformer
 from traffic_tfm.sequences.build import Surroundings, build_panel
 from traffic_tfm.sequences.days import Calendar
-from traffic_tfm.sequences.known import Grid
+from traffic_tfm.sequences.grid import Grid
 from traffic_tfm.sequences.windows import Level, Windows
 from traffic_tfm.store import store
 from traffic_tfm.task import Task

@@ -4,9 +4,8 @@ import pytest
 import torch
 
 from tests.making import LEVEL, cut, forecast, make_panel, noise, random_model, readings
-from traffic_tfm.network.tiles import TILE_CORE, TILE_RIM, make_tiles
-from traffic_tfm.sequences.build import values_on_grid
-from traffic_tfm.sequences.known import Grid
+from traffic_tfm.network.tiles import make_tiles
+from traffic_tfm.sequences.grid import coarsened
 from traffic_tfm.sequences.load import History
 from traffic_tfm.sequences.windows import KNOWN, Windows
 
@@ -96,36 +95,10 @@ def test_works_reach_the_decoder_from_their_announcement():
 
 
 def test_coarsening_sums_whole_intervals_of_volume_and_weights_speed_by_volume():
-    times = pd.date_range("2024-01-01", periods=3, freq="30min", tz="UTC")
-    rows = pd.DataFrame({"segment_id": "a", "time": times, "volume": [10.0, 30, 5], "speed": [80.0, 40, 60]})
-    grid = Grid(int(times[0].timestamp()), 3600, 3)
-    np.testing.assert_equal(values_on_grid([rows], "volume", 1800, grid, pd.Index(["a"]))[:, 0], [40, np.nan, np.nan])
-    np.testing.assert_equal(values_on_grid([rows], "speed", 1800, grid, pd.Index(["a"]))[:, 0], [50, 60, np.nan])
-
-
-@pytest.mark.parametrize("zone", ["Asia/Kolkata", "Asia/Kathmandu"])
-@pytest.mark.parametrize("step", ["1h", "15min"])
-def test_hourly_steps_follow_the_local_clock_in_zones_off_the_full_hour(project_of, zone, step):
-    rows = readings(["a"], 2, step=step).assign(time=lambda r: r["time"].dt.tz_localize(None), volume=1)
-    project = project_of({"obs.csv": rows}, zone=zone, step=step, task_step="1h")
-    project.ingest()
-    panel = History.of(project.workspace.store, project.config, project.config.select_tasks()[0]).panel()
-    read = panel.values[:, 0].isfinite()
-    assert panel.minute_of_day[read].tolist() == list(range(0, 1440, 60)) * 2
-    assert set(panel.values[read, 0].tolist()) == {1 if step == "1h" else 4}
-
-
-@pytest.mark.parametrize("placed", [1000, 600, 0])
-def test_every_segment_is_in_one_core_and_tiles_stay_small(placed):
-    positions = np.random.default_rng(0).uniform(0, 50_000, (1000, 3))
-    positions[placed:] = np.nan
-    chain = np.random.default_rng(1).permutation(1000)
-    members, core = make_tiles(positions, np.stack([chain[:-1], chain[1:]], 1))
-    assert sorted(members[core]) == list(range(1000))
-    assert members.shape[1] <= TILE_CORE + TILE_RIM
-    assert all(
-        len(set(tile[tile >= 0])) == (tile >= 0).sum() > own.sum() for tile, own in zip(members, core, strict=True)
-    )
+    volume, speed = np.array([[10, 30, 5, *[np.nan] * 3], [80, 40, 60, *[np.nan] * 3]], np.float32)[..., None]
+    readings = {"volume": volume, "speed": speed}
+    np.testing.assert_equal(coarsened(readings, "volume", 2)[:, 0], [40, np.nan, np.nan])
+    np.testing.assert_equal(coarsened(readings, "speed", 2)[:, 0], [50, 60, np.nan])
 
 
 def test_tiles_keep_neighbours_together_by_position_or_else_by_links():

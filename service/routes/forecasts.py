@@ -95,7 +95,7 @@ def _scenario(state: State, given: schemas.Scenario) -> "Scenario":
         return state.project.time(period.start, "start"), state.project.time(period.end, "end")
 
     rates = given.weather
-    weather = Weather(rates.precipitation_mm_per_h, rates.snowfall_cm_per_h, *span(rates)) if rates else None
+    weather = Weather(rates.rain_mm_per_h, rates.snow_cm_per_h, *span(rates)) if rates else None
     return Scenario(weather, tuple(given.holidays), tuple(Works(w.segment_id, w.impact, *span(w)) for w in given.works))
 
 

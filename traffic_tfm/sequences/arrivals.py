@@ -8,8 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from traffic_tfm.sequences.build import values_on_grid
-from traffic_tfm.sequences.known import Grid
+from traffic_tfm.sequences.grid import Grid, coarsened
 from traffic_tfm.sequences.load import History
 from traffic_tfm.sequences.panel import Panel
 from traffic_tfm.sources.times import as_seconds, as_times
@@ -86,9 +85,9 @@ def _versions(history: History, grid: Grid, known_from: "pd.Series[int]", first:
     # Each state becomes a segment of its own on a grid of one step, so that coarser steps add up as they always do.
     seen = states.reset_index(names="state").merge(rows, on=cell, suffixes=("_state", ""))
     seen = seen[seen["known_from"] <= np.maximum(seen["known_from_state"], seen["step"] + 1)].sort_values("sequence")
-    seen["time"] = as_times(as_seconds(seen["time"]) - grid.start_s - seen["step"].to_numpy() * grid.step_s)
-    winners = (
-        seen.groupby(["state", "time"], as_index=False)[history.columns].last().rename(columns={"state": "segment_id"})
-    )
-    values = values_on_grid([winners], history.task.measure, history.config.step, Grid(0, grid.step_s, 1), states.index)
-    return states.assign(value=values[0])
+    parts = grid.step_s // history.config.step
+    seen["part"] = ((as_seconds(seen["time"]) - grid.start_s) // history.config.step % parts).astype(np.int64)
+    every = pd.MultiIndex.from_product([range(parts), states.index])
+    winners = seen.groupby(["part", "state"])[history.columns].last().reindex(every)
+    readings = {name: winners[name].to_numpy(np.float32).reshape(parts, len(states)) for name in history.columns}
+    return states.assign(value=coarsened(readings, history.task.measure, parts)[0])

@@ -1,6 +1,5 @@
 """Tidy frames become a panel."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import geopandas as gpd
@@ -9,17 +8,16 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from traffic_tfm.errors import InputError
 from traffic_tfm.network.space import centres_m
 from traffic_tfm.network.tiles import make_tiles
 from traffic_tfm.sequences.day_flags import DAY_FLAGS
 from traffic_tfm.sequences.days import Calendar
-from traffic_tfm.sequences.known import Grid, weather_on_grid, works_on_grid
+from traffic_tfm.sequences.grid import Grid
+from traffic_tfm.sequences.known import weather_on_grid, works_on_grid
 from traffic_tfm.sequences.panel import ROAD_ATTRIBUTES, Panel, lag_days
 from traffic_tfm.sources.times import as_seconds
 from traffic_tfm.task import DAY_S, Task
 
-MAX_CELLS = 2_000_000_000
 # OpenStreetMap's words, from the largest roads down. A number, such as a functional class, counts as it is.
 ROAD_CLASSES = {
     "motorway|freeway|interstate": 1,
@@ -89,44 +87,6 @@ def day_columns(grid: Grid, zone: str, calendar: Calendar) -> dict[str, torch.Te
     days = calendar.describe(local.min().date(), local.max().date()).iloc[wall // DAY_S - wall.min() // DAY_S]
     flags = torch.tensor(days[list(DAY_FLAGS)].to_numpy(bool)).contiguous()
     return {"day_kind": torch.tensor(days["kind"].to_numpy(np.int8)), "day_flags": flags}
-
-
-def values_on_grid(
-    slices: Iterable[pd.DataFrame], measure: str, reading_step_s: int, grid: Grid, segment_ids: "pd.Index[str]"
-) -> NDArray[np.float32]:
-    """(step, segment), NaN in the gaps.
-
-    At a step longer than the readings', volumes add up, and only if all are there. Other measures are
-    averaged, speeds by volume where that is known.
-    """
-    if grid.steps * len(segment_ids) > MAX_CELLS:
-        raise InputError(
-            f"{len(segment_ids):,} segments over {grid.steps:,} steps pass the limit of {MAX_CELLS:,} cells. "
-            "Use a longer step for the task, or split the network into several projects."
-        )
-    parts = grid.step_s // reading_step_s
-    shape = (grid.steps, len(segment_ids))
-    totals = np.full(shape, np.nan if parts == 1 else 0, np.float32)
-    weights = np.zeros(shape if parts > 1 else 0, np.float32)
-    for rows in slices:
-        ids = rows["segment_id"].astype("category").cat
-        segment = segment_ids.get_indexer(ids.categories)[ids.codes]
-        step = (rows["time"].dt.as_unit("s").astype("int64").to_numpy() - grid.start_s) // grid.step_s
-        values = rows[measure].to_numpy(np.float32)
-        keep = (segment >= 0) & (step >= 0) & (step < grid.steps) & np.isfinite(values)
-        cell = (step * len(segment_ids) + segment)[keep]
-        if parts == 1:
-            totals.ravel()[cell] = values[keep]
-        else:
-            by_volume = measure == "speed" and "volume" in rows
-            weight = rows["volume"].fillna(1).to_numpy(np.float32)[keep] if by_volume else np.float32(1)
-            np.add.at(totals.ravel(), cell, values[keep] * weight)
-            np.add.at(weights.ravel(), cell, weight)
-    if parts > 1:
-        if measure != "volume":
-            np.divide(totals, weights, out=totals, where=weights > 0)
-        totals[weights != parts if measure == "volume" else weights == 0] = np.nan
-    return totals
 
 
 def _same_clock_earlier(wall: NDArray[np.int64], days: int) -> NDArray[np.int64]:

@@ -1,7 +1,5 @@
 """Tidy weather and events, put on a panel's grid."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 import torch
@@ -10,48 +8,11 @@ from scipy.spatial import KDTree
 
 from traffic_tfm.network.space import cartesian_m
 from traffic_tfm.sequences.advance import Advance
+from traffic_tfm.sequences.grid import Grid
 from traffic_tfm.sequences.panel import WEATHER_RATES, WeatherAhead
-from traffic_tfm.sources.times import as_seconds, as_times
 from traffic_tfm.task import HOUR_S
 
 KEY = ["series", "step", "known_from"]
-MAX_RUNS = 6
-
-
-@dataclass(frozen=True)
-class Grid:
-    start_s: int
-    step_s: int
-    steps: int
-
-    def times(self) -> pd.DatetimeIndex:
-        return as_times(self.start_s + np.arange(self.steps) * self.step_s)
-
-    def span(self) -> tuple[pd.Timestamp, pd.Timestamp]:
-        start, stop = as_times([self.start_s, self.start_s + self.steps * self.step_s])
-        return start, stop
-
-    def part(self, first: int, stop: int) -> "Grid":
-        return Grid(self.start_s + first * self.step_s, self.step_s, stop - first)
-
-    def runs(self, times: pd.DatetimeIndex) -> list[tuple[int, int]]:
-        """A few ranges of steps that hold those of the ordered `times` that lie on the grid."""
-        steps = ((as_seconds(times) - self.start_s) // self.step_s).astype(np.int64)
-        steps = steps[(steps >= 0) & (steps < self.steps)]
-        widest = np.diff(steps).argsort()[-MAX_RUNS:]
-        parts = np.split(steps, np.sort(widest[np.diff(steps)[widest] > 1]) + 1)
-        return [(int(part[0]), int(part[-1]) + 1) for part in parts if len(part)]
-
-    def position(self, times: "pd.Series[pd.Timestamp]") -> NDArray[np.float64]:
-        """In steps, with their fractions."""
-        return (as_seconds(times) - self.start_s) / self.step_s
-
-    def spread(self, rows: pd.DataFrame, first: NDArray[np.float64], stop: NDArray[np.float64]) -> pd.DataFrame:
-        """Repeats each row for every `step` of [first, stop) that lies on the grid."""
-        start, end = (np.clip(edge, 0, self.steps).astype(np.int64) for edge in (first, stop))
-        counts = np.maximum(end - start, 0)
-        steps = np.arange(counts.sum()) + np.repeat(start - (counts.cumsum() - counts), counts)
-        return rows.iloc[np.repeat(np.arange(len(rows)), counts)].assign(step=steps)
 
 
 def advance(

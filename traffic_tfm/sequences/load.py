@@ -8,17 +8,18 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from traffic_tfm.config import Config
-from traffic_tfm.errors import InputError
-from traffic_tfm.prefetch import prefetched
-from traffic_tfm.sequences.build import Surroundings, build_panel, values_on_grid
+from traffic_tfm.errors import InputError, TooLargeError
+from traffic_tfm.sequences.build import Surroundings, build_panel
 from traffic_tfm.sequences.days import Calendar
-from traffic_tfm.sequences.known import Grid
+from traffic_tfm.sequences.grid import Grid, coarsened
 from traffic_tfm.sequences.panel import Panel
 from traffic_tfm.sequences.windows import RECENT_STEPS, history_steps
 from traffic_tfm.store.store import WEATHER_KEY, Store
 from traffic_tfm.task import Task, format_duration
 
-NEWEST_CELLS = 200_000_000
+MAX_CELLS = 2_000_000_000  # steps times segments, in one panel
+NEWEST_CELLS = 200_000_000  # for retraining
+BLOCK_CELLS = 20_000_000  # of readings that are coarsened at once
 
 
 @dataclass(frozen=True)
@@ -114,9 +115,24 @@ class History:
     ) -> NDArray[np.float32]:
         """Step, segment. `as_of` is an earlier sequence, and how many commits had then been withdrawn."""
         readings = self.store.readings.before_withdrawal(as_of[1]) if as_of else self.store.readings
-        slices = readings.slices(self.columns, *grid.span(), as_of[0] if as_of else self.sequence)
-        ids = self.segment_ids if segment_ids is None else segment_ids
-        return values_on_grid(prefetched(slices), self.task.measure, self.config.step, grid, ids)
+        ids, up_to = self.segment_ids if segment_ids is None else segment_ids, as_of[0] if as_of else self.sequence
+        if grid.steps * len(ids) > MAX_CELLS:
+            raise TooLargeError(
+                f"{len(ids):,} segments over {grid.steps:,} steps pass the limit of {MAX_CELLS:,} cells. "
+                "Use a longer step for the task, or split the network into several projects."
+            )
+        measure, parts = self.task.measure, grid.step_s // self.config.step
+
+        def read(name: str, block: Grid) -> NDArray[np.float32]:
+            return readings.on_grid(name, ids, block.start_s, self.config.step, block.steps * parts, up_to)
+
+        if parts == 1:
+            return read(measure, grid)
+        values, size = np.empty((grid.steps, len(ids)), np.float32), max(BLOCK_CELLS // (parts * len(ids)), 1)
+        for first in range(0, grid.steps, size):
+            block = grid.part(first, min(first + size, grid.steps))
+            values[first : first + size] = coarsened({name: read(name, block) for name in self.columns}, measure, parts)
+        return values
 
     def surroundings(self, start: pd.Timestamp, future_weather: bool | None) -> Surroundings:
         store, config = self.store, self.config

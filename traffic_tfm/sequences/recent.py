@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from traffic_tfm.sequences.build import build_panel
 from traffic_tfm.sequences.days import Calendar
-from traffic_tfm.sequences.known import Grid
+from traffic_tfm.sequences.grid import Grid
 from traffic_tfm.sequences.load import History
 from traffic_tfm.sequences.windows import Level, Windows, history_steps
 

@@ -10,9 +10,12 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from traffic_tfm import clock
+from traffic_tfm.prefetch import prefetched
+from traffic_tfm.store.extents import Extents
 from traffic_tfm.store.tables import TIME, Table, literal
 from traffic_tfm.task import MEASURES
 
@@ -30,8 +33,6 @@ FILES = pa.schema(
     | {"last_row": pa.int64(), "sequence": pa.int64(), "recorded": TIME}
 )
 LANES = pa.schema({"segment_id": pa.string(), "lane": pa.string(), "last": TIME})
-SUMMARY = pa.schema({"segment_id": pa.string(), "first": TIME, "last": TIME})
-_NO_SEGMENTS = SUMMARY.empty_table().to_pandas().set_index("segment_id")
 
 
 def keys(segment_codes: NDArray[np.integer], times: "pd.Series[pd.Timestamp]") -> NDArray[np.int64]:
@@ -56,7 +57,7 @@ class Readings:
         self.lanes = Table(root, "lanes", LANES, ["segment_id", "lane"])
         self._withdrawn: tuple[object, tuple[int, ...]] = (None, ())
         self._withdrawals: int | None = None
-        self._summaries: dict[object, tuple[int, pd.DataFrame]] = {}
+        self.extents = Extents(root, self.table)
 
     def sequence(self) -> int:
         """No row has a higher one, and every later row will; -1 before the first commit."""
@@ -81,24 +82,12 @@ class Readings:
         return self._withdrawn[1][: self._withdrawals]
 
     def summary(self, measure: str | None = None, up_to: int | None = None) -> pd.DataFrame:
-        """By segment id, sorted: the `first` and `last` reading. A second call reads only the commits since."""
-        where, sequence = (
-            self._carrying([measure] if measure else MEASURES),
-            self.sequence() if up_to is None else up_to,
-        )
-        known, frame = self._summaries.get(key := (where, self.epoch()), (-1, _NO_SEGMENTS))
-        if known > sequence:
-            known, frame = -1, _NO_SEGMENTS
-        if known < sequence:
-            found = self.table.query(
-                'SELECT segment_id, min(time) AS "first", max(time) AS "last" FROM t '
-                f"WHERE {where} AND sequence > {known} AND sequence <= {sequence} GROUP BY segment_id"
-            )
-            assert found is not None
-            both = pd.concat([frame, found.cast(SUMMARY).to_pandas().set_index("segment_id")])
-            frame = both.groupby("segment_id").agg({"first": "min", "last": "max"})
-            self._summaries[key] = sequence, frame
-        return frame
+        """By segment id, sorted: the `first` and `last` reading."""
+        return self.extents.of(measure, self.sequence() if up_to is None else up_to, self._counted())
+
+    def save_summary(self) -> None:
+        """So that other processes need not read the commits so far. The caller holds the lock."""
+        self.extents.save(self.sequence(), self._counted())
 
     def changed_times(self, values: Sequence[str], after: int, up_to: int) -> pd.DatetimeIndex:
         """The intervals that commits since `after` wrote to, in order."""
@@ -126,30 +115,44 @@ class Readings:
         ids = ", ".join(map(literal, segment_ids))
         return self._winners(MEASURES, f"{where} AND segment_id IN ({ids})" if segment_ids else where)
 
-    def slices(
-        self,
-        values: Sequence[str] = VALUES,
-        start: pd.Timestamp | None = None,
-        stop: pd.Timestamp | None = None,
-        up_to: int | None = None,
-    ) -> Iterator[pd.DataFrame]:
-        """The winning rows in [start, stop), a few million at a time, oldest slice first. Ids are categorical.
+    def on_grid(
+        self, measure: str, segment_ids: "pd.Index[str]", start_s: int, step_s: int, steps: int, up_to: int
+    ) -> NDArray[np.float32]:
+        """(step, segment): the winning values as they stood at the sequence `up_to`, and NaN in the gaps."""
+        grid = np.full((steps, len(segment_ids)), np.nan, np.float32)
+        newest, ids = np.zeros(grid.size, np.int32), pa.array(segment_ids, pa.string())
+        start, stop = (pa.scalar(seconds * 1_000_000, TIME) for seconds in (start_s, start_s + steps * step_s))
+        where = (pc.field("time") >= start) & (pc.field("time") < stop) & (pc.field("sequence") <= up_to)
+        if withdrawn := self.withdrawn():
+            where &= ~pc.field("sequence").isin(withdrawn)
+        for rows in prefetched(self.table.scan(["segment_id", "time", measure, "sequence"], where)):
+            named, values = rows["segment_id"], rows[measure].to_numpy(zero_copy_only=False)
+            segment = pc.index_in(named.dictionary, ids).fill_null(-1).to_numpy()[named.indices.to_numpy()]
+            step = (rows["time"].cast(pa.int64()).to_numpy() - start.value) // (step_s * 1_000_000)
+            cell, sequence = step * len(ids) + segment, rows["sequence"].to_numpy().astype(np.int32)
+            if not (wanted := (segment >= 0) & ~np.isnan(values)).all():
+                cell, sequence, values = cell[wanted], sequence[wanted], values[wanted]
+            np.maximum.at(newest, cell, sequence)  # compaction leaves commits in any order
+            if not (wins := newest[cell] == sequence).all():
+                cell, values = cell[wins], values[wins]
+            grid.ravel()[cell] = values
+        return grid
 
-        With `up_to`, as they stood at that sequence.
-        """
-        where = self._carrying(values) + ("" if up_to is None else f" AND sequence <= {up_to}")
+    def slices(
+        self, values: Sequence[str] = VALUES, start: pd.Timestamp | None = None, stop: pd.Timestamp | None = None
+    ) -> Iterator[pd.DataFrame]:
+        """The winning rows in [start, stop), a few million at a time, oldest slice first. Ids are categorical."""
         span = [f"time {sign} {literal(time)}" for sign, time in ((">=", start), ("<", stop)) if time]
+        where = " AND ".join([self._carrying(values), *span])
         hours = self.table.query(
-            "SELECT CAST(time AS BIGINT) / 3600000000 AS hour, count(*) AS n FROM t "
-            f"WHERE {' AND '.join([where, *span])} GROUP BY hour ORDER BY hour"
+            f"SELECT CAST(time AS BIGINT) / 3600000000 AS hour, count(*) AS n FROM t WHERE {where} "
+            "GROUP BY hour ORDER BY hour"
         )
         if hours is None:
             return
         for _, part in hours.to_pandas().groupby(np.cumsum(hours["n"].to_numpy()) // SLICE_ROWS):
-            first, last = (
-                literal(pd.Timestamp(h * 3600, unit="s")) for h in (part["hour"].min(), part["hour"].max() + 1)
-            )
-            yield self._winners(values, " AND ".join([where, *span, f"time >= {first} AND time < {last}"]))
+            first, after = pd.to_datetime([part["hour"].min(), part["hour"].max() + 1], unit="h", utc=True)
+            yield self._winners(values, f"{where} AND time >= {literal(first)} AND time < {literal(after)}")
 
     def closures(self, start: pd.Timestamp) -> pd.DataFrame:
         """The (segment_id, time) rows that a status column marked as closed."""
@@ -199,10 +202,12 @@ class Readings:
         rows = pd.concat([None if anew else self.lanes.read(), *seen])
         self.lanes.replace(rows.groupby(["segment_id", "lane"], as_index=False).max())
 
-    def _carrying(self, values: Sequence[str]) -> str:
+    def _counted(self) -> str:
         withdrawn = self.withdrawn()
-        carries = " OR ".join(f"{name} IS NOT NULL" for name in values)
-        return f"({carries})" + (f" AND sequence NOT IN ({', '.join(map(str, withdrawn))})" if len(withdrawn) else "")
+        return f"sequence NOT IN ({', '.join(map(str, withdrawn))})" if withdrawn else "true"
+
+    def _carrying(self, values: Sequence[str]) -> str:
+        return f"({' OR '.join(f'{name} IS NOT NULL' for name in values)}) AND {self._counted()}"
 
     def _winners(self, values: Sequence[str], where: str) -> pd.DataFrame:
         columns = ["segment_id", "time", *values, "sequence"]

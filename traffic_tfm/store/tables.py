@@ -13,6 +13,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from deltalake import (
     CommitProperties,
     DeltaTable,
@@ -22,6 +23,8 @@ from deltalake import (
     write_deltalake,
 )
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
+from pyarrow.dataset import ParquetReadOptions
+from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
 
 from traffic_tfm.errors import InputError, TrafficError, UnavailableError
 from traffic_tfm.prefetch import prefetched
@@ -36,6 +39,7 @@ SETTINGS = {
     "delta.deletedFileRetentionDuration": f"interval {VACUUM_AFTER_H} hours",
 }
 WRITING: dict[str, Any] = {
+    "commit_properties": CommitProperties(max_commit_retries=0),  # at a later version, its sequence would be wrong
     "writer_properties": WriterProperties(compression="ZSTD", compression_level=1),
     "post_commithook_properties": PostCommitHookProperties(cleanup_expired_logs=False),  # `compact` does that
 }
@@ -110,6 +114,29 @@ class Table:
         with self._reachable():
             return pa.table(snapshot.execute(sql).read_all()) if snapshot else None
 
+    def scan(self, columns: list[str], where: pc.Expression) -> Iterator[pa.RecordBatch]:
+        """Rows in no order, a row group at a time. Ids stay dictionary-coded: five times as fast as `query`."""
+        options = ParquetReadOptions(dictionary_columns=["segment_id"])
+        files = SubTreeFileSystem(self.uri, LocalFileSystem()) if self._log else None
+        with self._opening, self._reachable():
+            if not (delta := self._open()):
+                return
+            dataset = delta.to_pyarrow_dataset(filesystem=files, parquet_read_options=options)
+        with self._reachable():
+            for file in dataset.get_fragments(where):
+                for group in file.split_by_row_group(where, dataset.schema):
+                    rows = group.to_table(dataset.schema, columns, where, batch_size=1 << 21, use_threads=False)
+                    yield from rows.to_batches()
+
+    def identity(self) -> str:
+        """Differs after the table was removed and made anew."""
+        with self._opening:
+            return delta.metadata().id if (delta := self._open()) else ""
+
+    def empty(self) -> pd.DataFrame:
+        frame: pd.DataFrame = self.schema.empty_table().to_pandas()
+        return frame
+
     def read(self, where: str = "true") -> pd.DataFrame:
         found = self.query(f"SELECT * FROM t WHERE {where}")
         frame: pd.DataFrame = self._sorted(
@@ -125,9 +152,22 @@ class Table:
     def append(self, frames: Iterator[pd.DataFrame] | pd.DataFrame) -> None:
         """One commit, however many frames. Without rows there is no commit."""
         parts = (self._arrow(f) for f in ([frames] if isinstance(frames, pd.DataFrame) else frames) if len(f))
-        if (first := next(parts, None)) is not None:
-            batches = (batch for part in chain([first], prefetched(parts)) for batch in part.to_batches(131_072))
-            self._write(pa.RecordBatchReader.from_batches(self.schema, batches), mode="append")
+        if (first := next(parts, None)) is None:
+            return
+        failures: list[Exception] = []
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            try:
+                for part in chain([first], prefetched(parts)):
+                    yield from part.to_batches(131_072)
+            except Exception as error:  # Delta would report it as a failure of its own
+                failures.append(error)
+                raise
+
+        try:
+            self._write(pa.RecordBatchReader.from_batches(self.schema, batches()), mode="append")
+        except UnavailableError as error:
+            raise (failures[0] if failures else error) from None
 
     def replace(self, frame: pd.DataFrame) -> None:
         """For small reference tables. Commits only if the rows differ."""
@@ -142,10 +182,7 @@ class Table:
         with self._opening:
             if self.version() != version:
                 raise ConflictError(f"{self.uri} has changed.")
-            once = CommitProperties(max_commit_retries=0)
-            self._write(
-                self._arrow(frame), self._delta, mode="overwrite" if version >= 0 else "error", commit_properties=once
-            )
+            self._write(self._arrow(frame), self._delta, mode="overwrite" if version >= 0 else "error")
 
     def delete(self, where: str) -> None:
         with self._reachable():

@@ -20,9 +20,10 @@ from mlflow.types.schema import AnyType
 from traffic_tfm.errors import InputError
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Request, predict, to_frame
-from traffic_tfm.sequences.build import Surroundings, build_panel, values_on_grid
+from traffic_tfm.sequences.build import Surroundings, build_panel
 from traffic_tfm.sequences.days import Calendar
-from traffic_tfm.sequences.known import Grid, advance
+from traffic_tfm.sequences.grid import Grid
+from traffic_tfm.sequences.known import advance
 from traffic_tfm.sequences.panel import WEATHER_RATES
 from traffic_tfm.sequences.windows import KNOWN, RECENT_STEPS, Windows, history_steps
 from traffic_tfm.sources.times import as_times, parse_time
@@ -94,15 +95,15 @@ class TrafficModel(PythonModel):
         weather, events = (schema.empty_table().to_pandas() for schema in (WEATHER, EVENTS))
         calendar = Calendar(self._place["country"], days)
         self._around = Surroundings(
-            self._place["zone"],
-            calendar,
-            with_shapes(segments),
-            links,
-            weather,
-            weather.set_index("station"),
-            False,
-            events,
-            self._place["has_events"],
+            zone=self._place["zone"],
+            calendar=calendar,
+            segments=with_shapes(segments),
+            links=links,
+            weather=weather,
+            stations=weather.set_index("station"),
+            future_weather=False,
+            events=events,
+            has_events=self._place["has_events"],
         )
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
@@ -118,11 +119,13 @@ class TrafficModel(PythonModel):
         before = history_steps(task)
         grid = Grid(int(origin.timestamp()) - before * task.step_s, task.step_s, before + task.horizon)
         ids = pd.Index(rows["segment_id"].unique(), dtype="str").sort_values()
-        panel = build_panel(task, grid, ids, values_on_grid([rows], task.measure, task.step_s, grid, ids), self._around)
-
-        known = rows.reindex(columns=[*WEATHER_RATES, "works"]).assign(
+        known = rows.reindex(columns=[task.measure, *WEATHER_RATES, "works"]).assign(
             series=ids.get_indexer(pd.Index(rows["segment_id"])), step=grid.position(rows["time"]), known_from=0
         )
+        readings = known[known["step"].between(0, grid.steps - 1) & np.isfinite(known[task.measure].astype(float))]
+        values = np.full((grid.steps, len(ids)), np.nan, np.float32)
+        values[readings["step"].astype(int), readings["series"]] = readings[task.measure]
+        panel = build_panel(task, grid, ids, values, self._around)
         last = grid.steps if self._model.uses_future_weather else before
         weather = known[known["step"].between(0, last - 1) & known[WEATHER_RATES[0]].notna()].fillna(0)
         works = known[known["step"].between(0, grid.steps - 1) & (known["works"] > 0)]

@@ -40,6 +40,7 @@ def compact(workspace: Workspace) -> int:
         store.readings.table,
         store.readings.files,
         store.readings.lanes,
+        store.readings.extents.saved,
         store.rejected,
         store.receipts,
         *store.surroundings,
@@ -48,6 +49,8 @@ def compact(workspace: Workspace) -> int:
         for table in tables:
             with store.lock(lock):  # a table's version is the next row's sequence, so no commit may come between
                 merged += table.compact()
+    with store.lock():
+        store.readings.save_summary()
     for name in (*LOCKS, *(f"job-{job}" for job in store.jobs.health().index)):
         lease_table(store.root, name).vacuum()
     with store.lock("runs"):

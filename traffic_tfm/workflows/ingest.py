@@ -24,6 +24,7 @@ from traffic_tfm.workflows.reference import Reference
 from traffic_tfm.workspace import Workspace
 
 RUNNING = pd.Timedelta(days=1)  # a project that has forecast from an origin this recent is taken to be live
+SUMMARISE_FROM_ROWS = 1_000_000  # smaller commits wait for `compact`
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,8 @@ def ingest(workspace: Workspace, selection: Selection) -> IngestReport:
             added, corrected = added + new_rows, corrected + corrections
             sequence = store.readings.sequence() if new_rows or corrections else -1
             ledger.record("observations", read.assign(sequence=sequence))
+        if again or added >= SUMMARISE_FROM_ROWS:
+            store.readings.save_summary()
         reference.store_known_inputs(workspace, ledger, findings)
         keep_rejected(workspace, findings)
     files_read = sum(len(read) for _, read in staged)
