@@ -70,7 +70,7 @@ class DataSet:
     @cached_property
     def panel(self) -> Panel:
         project = self.project()
-        return History.of(project.workspace.store, project.config, project.config.select_tasks()[0]).panel()
+        return History.of(project.workspace.store, project.config, project.config.task()).panel()
 
     @cached_property
     def spans(self) -> Spans:

@@ -19,7 +19,7 @@ import pandas as pd
 from fastapi import FastAPI
 
 from benchmarks.serving import COMMAND, generate, listening, volumes
-from pipelines.jobs import Timetable
+from pipelines.timetable import Timetable
 from traffic_tfm import Project, clock
 from traffic_tfm.workflows.receive import ALL_TIME, Delivery, receive_observations
 

@@ -198,13 +198,15 @@ def promote(
     task: OneTask = None,
 ) -> None:
     """Make a version the champion without a contest. MLflow records the override."""
-    print(f"Version {open_project(project).promote(version, task)} is the champion.")
+    opened = open_project(project)
+    print(f"Version {opened.promote(version, task)} is the champion of {opened.config.task(task).name}.")
 
 
 @app.command()
 def rollback(project: Folder = HERE, task: OneTask = None) -> None:
     """Go back to the champion before the present one."""
-    print(f"Version {open_project(project).rollback(task)} is the champion again.")
+    opened = open_project(project)
+    print(f"Version {opened.rollback(task)} is the champion of {opened.config.task(task).name} again.")
 
 
 @app.command()

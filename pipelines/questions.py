@@ -52,7 +52,8 @@ def what_if(
         )
         print(f"Means over the horizon, in {answer.run.info.unit}; the largest differences first:")
         print(means.sort_values("difference", key=abs, ascending=False).head(SHOWN).round(2).to_string())
-    print(*answer.notes, *[f"Wrote {out}"] * bool(out), sep="\n")
+    for line in [*answer.notes, f"Wrote {out}"] if out else answer.notes:
+        print(line)
 
 
 @app.command()
@@ -90,13 +91,16 @@ def route(
     segment: Annotated[
         list[str] | None, Option(metavar="ID", help="In place of the points; repeat in driving order.")
     ] = None,
+    avoid: Ids = None,
     departure: Annotated[str | None, Option(metavar="T", help="By default now.")] = None,
 ) -> None:
     """Find the fastest route between two points, or the travel time along segments, from the newest run."""
     from pipelines.summaries import describe_run
 
     opened = open_project(project)
-    trip = opened.route(_point(start), _point(end), segment_ids=segment or [], departure=departure, task=task)
+    trip = opened.route(
+        _point(start), _point(end), segment_ids=segment or [], avoid=avoid or [], departure=departure, task=task
+    )
     print(describe_run(opened, trip.info), trip, sep="\n")
 
 

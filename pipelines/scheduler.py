@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 
 from apscheduler.schedulers.blocking import BlockingScheduler
 
-from pipelines.jobs import Timetable, log
+from pipelines.jobs import log
+from pipelines.timetable import Timetable
 from traffic_tfm import Project
 from traffic_tfm.task import format_duration
 from traffic_tfm.workflows.champion import watching_registry

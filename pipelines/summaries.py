@@ -1,5 +1,6 @@
 """What the commands print about forecasts and projects."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from traffic_tfm.task import QUANTILE_NAMES
 def describe_forecast(project: Project, rows: pd.DataFrame, out: Path | None) -> str:
     lines, zone = [], project.config.timezone
     for name, own in rows.groupby("task", sort=False):
-        [task] = project.config.select_tasks(str(name))
+        task = project.config.task(str(name))
         first, segments = own.iloc[0], own.iloc[:: task.horizon]
         lines.append(
             f"Task {name}: stored a forecast for {len(segments):,} segments and {task.horizon} steps from "
@@ -43,7 +44,7 @@ def describe_forecast(project: Project, rows: pd.DataFrame, out: Path | None) ->
 
 
 def describe_run(project: Project, info: RunInfo) -> str:
-    stale = info.is_stale(project.config.select_tasks(info.task)[0].step_s)
+    stale = info.is_stale(project.config.task(info.task).step_s)
     age = f"STALE: its readings are {_age(info.age_s())} old" if stale else "fresh"
     return (
         f"Task {info.task} ({info.unit}), from {_local(info.origin, project.config.timezone)}, by model "
@@ -93,7 +94,7 @@ def describe_accuracy(project: Project, name: str | None) -> str:
             continue
         leads, shown = accuracy.by("lead"), ["scored", "mae", "weekly_profile_mae", "coverage_80"]
         tables = {
-            "By lead": leads.iloc[:: -(-len(leads) // 12)][["lead", *shown]],
+            "By lead": leads.iloc[:: math.ceil(len(leads) / 12)][["lead", *shown]],
             "Segments with the least skill": accuracy.by("segment_id").nsmallest(5, "skill")[["segment_id", *shown]],
         }
         lines.append(f"Task {task.name}, since {accuracy.since:%Y-%m-%d}: {_scores(overall)}")

@@ -60,7 +60,7 @@ class State:
         self.busy = dict.fromkeys(MAX_BUSY, 0)
 
     def task(self, name: str | None) -> Task:
-        return self._tasks.get(name) or self.project.config.select_tasks(name)[0]
+        return self._tasks.get(name) or self.project.config.task(name)
 
     def network(self) -> Network:
         version = self.store.segments.stamp(RECHECK_S), len(self.store.readings.summary())

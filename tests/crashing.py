@@ -48,7 +48,7 @@ def drop(project):
 
 
 def forecast(project):
-    live = LiveModel(project.workspace, project.config.select_tasks()[0])
+    live = LiveModel(project.workspace, project.config.task())
     while True:
         project.workspace.store.runs.add(run := live.outlook().forecast())
         yield f"{run.info.created.isoformat()} {len(run.rows)}"

@@ -133,7 +133,7 @@ def random_network(horizon, size="small"):
 
 
 def random_model(panel, factors=None):
-    lineage = Lineage(panel.task, 0, "", panel.weather_ahead, *["1970-01-01T00:00Z"] * 4, [])
+    lineage = Lineage(panel.task, 0, "", panel.weather_ahead, *["1970-01-01T00:00Z"] * 4, [], {})
     return Model("1", lineage, LEVEL, None, random_network(panel.task.horizon), factors)
 
 

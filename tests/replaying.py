@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from fastapi.testclient import TestClient
 
-from pipelines.jobs import Timetable
+from pipelines.timetable import Timetable
 from service.app import create_app
 from tests.making import KEY
 
@@ -30,7 +30,7 @@ def replay(project, rows, clock, measure):
 
 
 def assert_live_equals_backtest(project, task, origins):
-    [task] = project.config.select_tasks(task)
+    task = project.config.task(task)
     step = pd.Timedelta(seconds=task.step_s)
     runs = project.workspace.store.runs.index.read(f"task = '{task.name}'")["origin"]
     assert runs.tolist() == origins.floor(step).unique().tolist()

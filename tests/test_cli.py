@@ -91,7 +91,7 @@ def test_help_status_and_stored_forecasts_import_no_model_library(trained):
         "import sys, pipelines.cli; assert 'pandas' not in sys.modules;"
         "import service.app, traffic_tfm; p = traffic_tfm.Project(sys.argv[1]); p.status(); p.stored_forecast();"
         "from traffic_tfm.workflows.champion import follow_registry;"
-        "follow_registry(p.workspace, p.config.select_tasks()[0]);"
+        "follow_registry(p.workspace, p.config.task());"
         "print(sorted({'torch', 'lightning', 'mlflow'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, trained.folder], text=True) == "[]\n"

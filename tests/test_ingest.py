@@ -130,7 +130,7 @@ def test_a_panel_past_the_limit_is_refused_before_it_is_made(project_of, monkeyp
     project.ingest()
     monkeypatch.setattr(build, "MAX_CELLS", 100)
     with pytest.raises(InputError, match="pass the limit"):
-        History.of(project.workspace.store, project.config, project.config.select_tasks()[0]).panel()
+        History.of(project.workspace.store, project.config, project.config.task()).panel()
 
 
 @pytest.mark.parametrize("together", [False, True])

@@ -20,7 +20,7 @@ def ask(client, scenario, **more):
 
 
 def test_rain_slows_the_generated_city_from_when_it_starts_in_every_interface(client, trained, capsys, tmp_path):
-    rain = {"weather": {"precipitation_mm_per_h": 3, "start": "2024-06-11T13:30"}}
+    rain = {"weather": {"rain_mm_per_h": 3, "start": "2024-06-11T13:30"}}
     rows = pd.DataFrame(ask(client, rain).json()["forecasts"])
     by_step = rows.groupby("time")["difference"].mean()
     assert (by_step[:6] == 0).all()
@@ -43,7 +43,7 @@ def test_a_holiday_takes_the_morning_peak_away_and_works_slow_their_own_road(tra
 
 
 @pytest.mark.parametrize(
-    "scenario", [{"weather": {"snowfall_cm_per_h": 2}}, {"works": [{"segment_id": ROAD, "impact": 1}]}]
+    "scenario", [{"weather": {"snow_cm_per_h": 2}}, {"works": [{"segment_id": ROAD, "impact": 1}]}]
 )
 def test_an_input_that_training_never_showed_does_not_pass_as_no_effect(client, scenario):
     reply = ask(client, scenario, segment_id=ROAD).json()
@@ -56,7 +56,7 @@ def test_an_input_that_training_never_showed_does_not_pass_as_no_effect(client, 
 
 
 def test_more_rain_than_training_showed_is_called_a_guess(client):
-    reply = ask(client, {"weather": {"precipitation_mm_per_h": 80}}, segment_id=ROAD).json()
+    reply = ask(client, {"weather": {"rain_mm_per_h": 80}}, segment_id=ROAD).json()
     assert (reply["unseen_input"], "is a guess" in reply["notes"][0]) == (False, True)
 
 
@@ -65,8 +65,8 @@ def test_more_rain_than_training_showed_is_called_a_guess(client):
     [
         ({}, 422, "changes nothing"),
         ({"holidays": ["2024-06-20"]}, 422, "lies outside the forecast"),
-        ({"weather": {"precipitation_mm_per_h": 1, "end": "2024-06-11T12:00"}}, 422, "lies outside the forecast"),
-        ({"weather": {"precipitation_mm_per_h": -1}}, 422, "from 0 to 300"),
+        ({"weather": {"rain_mm_per_h": 1, "end": "2024-06-11T12:00"}}, 422, "lies outside the forecast"),
+        ({"weather": {"rain_mm_per_h": -1}}, 422, "from 0 to 300"),
         ({"works": [{"segment_id": "nowhere"}]}, 404, "nowhere"),
     ],
 )

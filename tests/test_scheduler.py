@@ -5,7 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pipelines.jobs import Job, Timetable, slot_at
+from pipelines.jobs import Job, slot_at
+from pipelines.timetable import Timetable
 from tests.conftest import CITY_END
 from tests.making import cli, free_port, readings, write
 from traffic_tfm import Project

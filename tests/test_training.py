@@ -90,7 +90,7 @@ def without(panel, what):
 
 @pytest.mark.parametrize(("task", "what"), [("speed", "rain"), ("volume", "holidays"), ("speed", "works")])
 def test_knowing_an_input_lowers_the_error_where_it_applies(trained, task, what):
-    [task] = trained.config.select_tasks(task)
+    task = trained.config.task(task)
     model, panel = (
         trained.workspace.serving_model(task),
         History.of(trained.workspace.store, trained.config, task).panel(),
@@ -109,7 +109,7 @@ def test_an_input_that_training_never_showed_has_no_effect_when_it_appears(proje
     project = project_of({"obs.csv": readings()})
     project.ingest()
     [trained] = project.train(max_steps=10)
-    model = project.workspace.model(project.config.select_tasks()[0], f"1-{trained.run_id}")
+    model = project.workspace.model(project.config.task(), f"1-{trained.run_id}")
     plain = make_panel(noise(812, 2), horizon=3)
     with_works = replace(plain, works=replace(plain.works, has_source=True), attributes=torch.ones(2, 4))
     pd.testing.assert_frame_equal(forecast(model, with_works, 800), forecast(model, plain, 800))

@@ -129,6 +129,6 @@ def test_a_window_is_the_same_whatever_span_was_loaded_around_it(project_of):
     more = '[[weather]]\npaths = "w.csv"\n[[segments]]\npaths = "s.csv"'
     project = project_of(files, 'status = { column = "state", closed = "closed" }', more=more)
     project.ingest()
-    history, origin = History.of(project.workspace.store, project.config, project.config.select_tasks()[0]), hours[-5]
+    history, origin = History.of(project.workspace.store, project.config, project.config.task()), hours[-5]
     whole, recent = (vars(cut(panel, str(origin))) for panel in (history.panel(), history.panel(origin, origin)))
     torch.testing.assert_close(whole, recent, rtol=0, atol=0, equal_nan=True)

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from traffic_tfm.errors import InputError, NoModelError, NotFoundError, TrafficError
+from traffic_tfm.errors import InputError, NoModelError, NotFoundError, StoppedError, TrafficError, UnavailableError
 
 if TYPE_CHECKING:
     from traffic_tfm.project import Project
 
-__all__ = ["InputError", "NoModelError", "NotFoundError", "Project", "TrafficError"]
+__all__ = ["InputError", "NoModelError", "NotFoundError", "Project", "StoppedError", "TrafficError", "UnavailableError"]
 
 
 def __getattr__(name: str) -> object:

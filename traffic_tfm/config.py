@@ -268,6 +268,8 @@ class Config(Settings):
         for source in self.sources:
             if not (source.paths or source.url):
                 raise ValueError("a block of files has neither `paths` nor `url`. Add one.")
+        if len(self.tasks) > 1 and self.schedule.export and "{task}" not in self.schedule.export:
+            raise ValueError("each task would overwrite the other's export. Put {task} in the name.")
         for task in self.tasks:
             if task.step % self.step:
                 raise ValueError(f"the step of task {task.name!r} must be a multiple of the readings' `step`.")
@@ -287,6 +289,10 @@ class Config(Settings):
         if name is not None and name not in tasks:
             raise NotFoundError(f"There is no task {name!r}. {suggest(name, tasks)}")
         return [tasks[name]] if name else list(tasks.values())
+
+    def task(self, name: str | None = None) -> Task:
+        """The named task, or the first."""
+        return self.select_tasks(name)[0]
 
     def unit(self, measure: Measure) -> str | None:
         """The unit of stored values: the first that a source states. Other sources are converted to it."""

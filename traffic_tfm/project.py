@@ -24,9 +24,10 @@ if TYPE_CHECKING:
     from traffic_tfm.workflows.accuracy import Accuracy
     from traffic_tfm.workflows.advise import Alerts
     from traffic_tfm.workflows.backtest import Backtest
-    from traffic_tfm.workflows.forecast import Outlook
-    from traffic_tfm.workflows.questions import Explanation, WhatIf
-    from traffic_tfm.workflows.train import Trained
+    from traffic_tfm.workflows.explain import Explanation
+    from traffic_tfm.workflows.forecast import LiveModel, Outlook
+    from traffic_tfm.workflows.publish import Trained
+    from traffic_tfm.workflows.what_if import WhatIf
 
 PathLike = str | Path
 Paths = PathLike | Sequence[PathLike]
@@ -37,12 +38,13 @@ class Project:
     """A folder with a traffic.toml.
 
     Times are ISO 8601 text or datetimes; without an offset they are the project's local time. Durations are text
-    such as `5min`. With no `task`, a method does every task.
+    such as `5min`. With no `task`, a method does every task, or the first where it gives one answer.
     """
 
     def __init__(self, folder: PathLike = ".") -> None:
         self.workspace = Workspace(Path(folder))
         self.folder, self.config = self.workspace.folder, self.workspace.config
+        self._live: LiveModel | None = None
 
     @classmethod
     def init(
@@ -65,13 +67,15 @@ class Project:
         from traffic_tfm.proposal.draft import Given
         from traffic_tfm.workflows.initialise import initialise
 
-        lists = [
-            [paths] if isinstance(paths, str | Path) else paths
-            for paths in (observations, segments, links, weather, events, calendars)
-        ]
-        patterns = dict(
-            zip(("observations", "segments", "links", "weather", "events", "calendars"), lists, strict=True)
-        )
+        given = {
+            "observations": observations,
+            "segments": segments,
+            "links": links,
+            "weather": weather,
+            "events": events,
+            "calendars": calendars,
+        }
+        patterns = {kind: [paths] if isinstance(paths, str | Path) else paths for kind, paths in given.items()}
         initialise(Path(folder), Given(patterns, measure, timezone, country, step, horizon)).check()
         return cls(folder)
 
@@ -114,9 +118,8 @@ class Project:
         """Trains, on the newest readings, the tasks whose model is missing, old, or has lost its skill."""
         from traffic_tfm.workflows.train import retrain
 
-        return list(
-            filter(None, (retrain(self.workspace, selected, force) for selected in self.config.select_tasks(task)))
-        )
+        results = [retrain(self.workspace, selected, force) for selected in self.config.select_tasks(task)]
+        return [trained for trained in results if trained]
 
     def register(self, results: PathLike) -> "list[Trained]":
         """As the end of `train`, for models that were trained elsewhere on exported sequences."""
@@ -150,22 +153,9 @@ class Project:
             ]
 
     def forecast(self, task: str | None = None, *, origin: Time = None, out: PathLike | None = None) -> pd.DataFrame:
-        """Forecasts every segment from `origin`, or `now` by the clock, by default after the last reading; stores
-        the run.
-        """
-        from traffic_tfm.workflows.champion import follow_registry
-        from traffic_tfm.workflows.forecast import LiveModel
-
-        if out:
-            outputs.check_output(Path(out), outputs.TABULAR + outputs.SPATIAL)
-        time, runs = None if origin == "now" else self.time(origin, "origin"), []
-        for selected in self.config.select_tasks(task):
-            follow_registry(self.workspace, selected)
-            runs.append(
-                LiveModel(self.workspace, selected)
-                .outlook(clock.now() if origin == "now" else time, origin != "now")
-                .forecast()
-            )
+        """Forecasts every segment and stores the run. `origin` may be `now`; by default it follows the last reading."""
+        _check_forecast_file(out)
+        runs = [self._outlook(selected.name, origin).forecast() for selected in self.config.select_tasks(task)]
         rows = pd.concat([run.rows for run in runs], ignore_index=True)
         if out:
             outputs.write_frame(rows, Path(out), self.workspace.store.geo_segments())
@@ -176,11 +166,12 @@ class Project:
     def run(self, *, max_time: str | None = None, out: PathLike | None = None) -> pd.DataFrame:
         """Ingests, trains the tasks that have no model, and forecasts."""
         from traffic_tfm.progress import say
+        from traffic_tfm.workflows.champion import follow_registry
 
-        if out:
-            outputs.check_output(Path(out), outputs.TABULAR + outputs.SPATIAL)
+        _check_forecast_file(out)
         say(str(self.ingest()))
         for task in self.config.select_tasks():
+            follow_registry(self.workspace, task)
             try:
                 self.workspace.serving_model(task)
             except NoModelError:
@@ -207,10 +198,9 @@ class Project:
         it. Weather and works last from `start` to `end`.
         """
         from traffic_tfm.forecasting.scenario import Scenario, Weather, Works, parse_day
-        from traffic_tfm.workflows.questions import what_if
+        from traffic_tfm.workflows.what_if import what_if
 
-        if out:
-            outputs.check_output(Path(out), outputs.TABULAR + outputs.SPATIAL)
+        _check_forecast_file(out)
         span = self.time(start, "from"), self.time(end, "to")
         weather = None if rain is None and snow is None else Weather(rain, snow, *span)
         scenario = Scenario(
@@ -223,7 +213,7 @@ class Project:
 
     def explain(self, segment_id: str, task: str | None = None, *, origin: Time = None) -> "Explanation":
         """How far each kind of input moved one forecast, with the attention weights. It is logged to MLflow."""
-        from traffic_tfm.workflows.questions import explain, log_explanation
+        from traffic_tfm.workflows.explain import explain, log_explanation
 
         found = explain(self._outlook(task, origin), segment_id)
         log_explanation(self.workspace, found)
@@ -233,7 +223,7 @@ class Project:
         """From the newest stored run of one task, by default the first."""
         from traffic_tfm.workflows.advise import alerts, newest_run
 
-        selected = self.config.select_tasks(task)[0]
+        selected = self.config.task(task)
         return alerts(self.workspace, selected, newest_run(self.workspace.store, selected), probability)
 
     def route(
@@ -242,6 +232,7 @@ class Project:
         end: tuple[float, float] | None = None,
         *,
         segment_ids: Sequence[str] = (),
+        avoid: Sequence[str] = (),
         departure: Time = None,
         task: str | None = None,
     ) -> "Trip":
@@ -251,24 +242,31 @@ class Project:
 
         selected, store = advise.route_task(self.workspace, task), self.workspace.store
         router = Router(advise.roads_of(store), advise.newest_run(store, selected), selected.step_s)
-        return advise.route(router, start, end, segment_ids, self.time(departure, "departure"))
+        return advise.route(router, start, end, segment_ids, self.time(departure, "departure"), avoid)
 
-    def _outlook(self, task: str | None, origin: Time) -> "Outlook":
+    def _outlook(self, name: str | None, origin: Time) -> "Outlook":
+        """The last task's recent readings stay in memory, so that the next question is quick."""
+        from traffic_tfm.workflows.champion import follow_registry
         from traffic_tfm.workflows.forecast import LiveModel
 
-        return LiveModel(self.workspace, self.config.select_tasks(task)[0]).outlook(self.time(origin, "origin"))
+        task, is_now = self.config.task(name), origin == "now"
+        time = clock.now() if is_now else self.time(origin, "origin")
+        follow_registry(self.workspace, task)
+        if not self._live or self._live.task != task:
+            self._live = LiveModel(self.workspace, task)
+        return self._live.outlook(time, exactly=not is_now)
 
     def promote(self, version: str | int, task: str | None = None) -> str:
         """Makes a version of one task, by default the first, the champion without a contest."""
         from traffic_tfm.workflows.champion import promote
 
-        return promote(self.workspace, self.config.select_tasks(task)[0], str(version))
+        return promote(self.workspace, self.config.task(task), str(version))
 
     def rollback(self, task: str | None = None) -> str:
         """Makes the champion before the present one serve again, for one task, by default the first."""
         from traffic_tfm.workflows.champion import rollback
 
-        return rollback(self.workspace, self.config.select_tasks(task)[0])
+        return rollback(self.workspace, self.config.task(task))
 
     def monitor(self, task: str | None = None) -> int:
         """Scores the stored forecasts against the readings that have come since, and counts the newly scored."""
@@ -280,7 +278,7 @@ class Project:
         """The live scores of one task, by default the first."""
         from traffic_tfm.workflows.accuracy import Accuracy
 
-        return Accuracy.of(self.workspace, self.config.select_tasks(task)[0], days)
+        return Accuracy.of(self.workspace, self.config.task(task), days)
 
     def report(self) -> None:
         """Logs the live scores, the feed's age and failing jobs to MLflow."""
@@ -331,7 +329,7 @@ class Project:
         """The newest stored run of one task, by default the first, with each segment's geometry."""
         from traffic_tfm.workflows.advise import newest_run
 
-        store, selected = self.workspace.store, self.config.select_tasks(task)[0]
+        store, selected = self.workspace.store, self.config.task(task)
         run = store.runs.get(selected.name, self.time(origin, "origin")) if origin else newest_run(store, selected)
         shapes = self.workspace.store.geo_segments()[["segment_id", "geometry"]]
         return shapes.merge(run.rows, how="right", on="segment_id")[[*run.rows.columns, "geometry"]]
@@ -348,3 +346,8 @@ class Project:
         from traffic_tfm.sources.times import parse_time
 
         return None if value is None else parse_time(value, self.config.timezone, what)
+
+
+def _check_forecast_file(out: PathLike | None) -> None:
+    if out:
+        outputs.check_output(Path(out), outputs.TABULAR + outputs.SPATIAL)

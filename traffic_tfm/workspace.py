@@ -97,6 +97,19 @@ class Workspace:
             say(f"{error} A baseline serves meanwhile.")
             return self.model(task, BASELINE)
 
+    def champion(self, task: Task) -> "Model | None":
+        """None while a baseline serves, and where the task has changed so that the old champion cannot forecast it."""
+        try:
+            model = self.serving_model(task)
+        except NoModelError:
+            return None
+        return model if model.network else None
+
+    def registered(self, task: Task, which: str) -> "tuple[Model, str]":
+        """`latest`, `champion` or a version, with the id of the run that trained it."""
+        found = self.tracker.version(task.name, which)
+        return self.model(task, copy_name(found.version, found.run_id)), found.run_id
+
     def model(self, task: Task, name: str) -> "Model":
         """From the local copy, which is fetched from MLflow if it is missing or damaged."""
         from traffic_tfm.forecasting.model import Model

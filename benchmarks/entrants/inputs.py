@@ -20,7 +20,7 @@ def config_of(data: DataSet) -> ModelConfig:
 def samples(data: DataSet, start: int, stop: int, pairs: int) -> Iterator[tuple[Window, Tensor]]:
     """Endless windows with their targets, drawn from a span in small groups of segments as the product draws them."""
     windows, random = Windows(in_groups(data.panel), data.level), torch.Generator().manual_seed(0)
-    origins = (data.panel.readings_per_step()[start:stop] > 0).nonzero()[:, 0] + start
+    origins = (data.panel.readings_per_step[start:stop] > 0).nonzero()[:, 0] + start
     while True:
         chosen = origins[torch.randint(len(origins), (pairs,), generator=random)]
         groups = torch.randint(len(windows.panel.tiles), (pairs,), generator=random)

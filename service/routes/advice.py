@@ -22,7 +22,7 @@ def _records(rows: pd.DataFrame) -> Any:
 @router.get("/explanations", dependencies=[limited("computed")])
 def explanations(state: Held, query: Annotated[schemas.SegmentQuery, Query()]) -> schemas.Explanation:
     """How far each kind of input moved one segment's forecast, and where the model's attention lay."""
-    from traffic_tfm.workflows.questions import explain
+    from traffic_tfm.workflows.explain import explain
 
     with state.outlook(state.task(query.task), state.project.time(query.origin, "origin")) as outlook:
         return schemas.Explanation.model_validate(explain(outlook, query.segment_id).as_dict())

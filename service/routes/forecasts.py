@@ -73,7 +73,7 @@ class Shortcut:
 @router.post("", responses=FORECAST_REPLY, dependencies=[limited("computed")])
 def computed_forecasts(state: Held, body: schemas.ForecastRequest | None = None) -> Response:
     """Computed now, by default from after the last reading, and optionally under a scenario. Nothing is stored."""
-    from traffic_tfm.workflows.questions import what_if
+    from traffic_tfm.workflows.what_if import what_if
 
     body = body or schemas.ForecastRequest()
     task = state.task(body.task)

@@ -63,7 +63,7 @@ def run(state: Held, task: str | None = None, brief: bool = False) -> Response:
 
 @router.get("/context", dependencies=[limited("computed")])
 def context(state: Held, query: Annotated[SegmentQuery, Query()]) -> Response:
-    from traffic_tfm.workflows import questions
+    from traffic_tfm.workflows.context import context_of
 
     with state.outlook(state.task(query.task), state.project.time(query.origin, "origin")) as outlook:
-        return Response(outputs.to_json(questions.context(outlook, query.segment_id)), media_type="application/json")
+        return Response(outputs.to_json(context_of(outlook, query.segment_id)), media_type="application/json")

@@ -21,7 +21,7 @@ function described() {
   const { rain, snow, holiday, works } = Object.fromEntries(new FormData(form));
   const rate = (text) => (text === "" ? null : Number(text));
   return {
-    weather: rain || snow ? { precipitation_mm_per_h: rate(rain), snowfall_cm_per_h: rate(snow) } : null,
+    weather: rain || snow ? { rain_mm_per_h: rate(rain), snow_cm_per_h: rate(snow) } : null,
     holidays: holiday ? [holiday] : [],
     works: works ? [{ segment_id: state.selected, impact: Number(works) }] : [],
   };

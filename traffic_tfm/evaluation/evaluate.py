@@ -57,7 +57,9 @@ class Scores:
         """The model's overall metrics at the top, then `slices` and `leads` with every forecaster."""
 
         def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
-            return [{str(k): v for k, v in row.items() if v == v} for row in frame.reset_index().to_dict("records")]
+            return [
+                {str(k): v for k, v in row.items() if pd.notna(v)} for row in frame.reset_index().to_dict("records")
+            ]
 
         slices = records(self.by_slice)
         overall = {

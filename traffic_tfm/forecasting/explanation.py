@@ -18,7 +18,7 @@ def effects(model: Model, window: Window, without_holidays: Window, place: int) 
     Inputs interact, so the effects need not add up to anything.
     """
     own = torch.arange(window.mean.shape[1]) == place
-    as_usual = first_finite(window.usual, window.recent) + 0 * window.recent
+    as_usual = first_finite(window.usual, window.recent).where(window.recent.isfinite(), torch.nan)
     flat = window.mean[:, None]
 
     variants = {
@@ -50,13 +50,16 @@ class Attention:
 
 
 def attention(network: TrafficTransformer, window: Window, place: int) -> Attention:
-    found: dict[bool, list[Tensor]] = {True: [], False: []}
+    over_history: list[Tensor] = []
+    over_segments: list[Tensor] = []
 
     def note(module: nn.Module, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
         assert isinstance(module, MultiHeadAttention)
-        across = "bias" in options
         weights = module.weights(arguments[0], arguments[1], options.get("bias")).mean(1)  # batch, queries, keys
-        found[across].append(weights[0, place] if across else weights[place].mean(0))
+        if "bias" in options:
+            over_segments.append(weights[0, place])
+        else:
+            over_history.append(weights[place].mean(0))
 
     watched = [layer.get_submodule("across_segments") for layer in network.encoder]
     watched += [layer.get_submodule("cross") for layer in network.decoder]
@@ -67,4 +70,4 @@ def attention(network: TrafficTransformer, window: Window, place: int) -> Attent
     finally:
         for hook in hooks:
             hook.remove()
-    return Attention(*(torch.stack(found[across]).mean(0) for across in (False, True)))
+    return Attention(torch.stack(over_history).mean(0), torch.stack(over_segments).mean(0))

@@ -52,6 +52,15 @@ class Model:
     def uses_future_weather(self) -> bool:
         return self.lineage.weather_ahead != "none"
 
+    @property
+    def unit_label(self) -> str:
+        return self.unit or "unstated"
+
+    @property
+    def seen(self) -> dict[str, float]:
+        """The most of each optional input that training showed. A baseline uses none."""
+        return self.lineage.seen if self.network else {}
+
     def save(self, folder: Path) -> None:
         weights = save(self.network.state_dict()) if self.network else b""
         card = {

@@ -6,6 +6,7 @@ The model's operations are small, so a thread for each batch beats several for e
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 import torch
@@ -16,9 +17,15 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 
+@cache
+def _threads() -> int:
+    """Read once, since a call from another thread may have lowered it for the moment."""
+    return torch.get_num_threads()
+
+
 def side_by_side(work: Callable[[A], B], items: Sequence[A]) -> Iterator[B]:
     """As `map`, a few items ahead of the reader."""
-    threads = torch.get_num_threads()
+    threads = _threads()
     workers = min(threads, len(items), MAX_WORKERS)
     if workers < 2:
         yield from map(work, items)

@@ -152,7 +152,7 @@ def to_frame(
         "origin": as_times(panel.time_s(origin[order]).numpy().repeat(horizon)),
         "time": as_times(panel.time_s(origin[order, None] + torch.arange(horizon)).flatten().numpy()),
         "measure": panel.task.measure,
-        "unit": model.unit or "unstated",
+        "unit": model.unit_label,
         "task": panel.task.name,
         "model_version": model.version,
         "degraded": reasons[flags[order].flatten().numpy()],

@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,8 +25,7 @@ MIN_ORIGINS_PER_DAY = 12
 ENOUGH_READINGS = 500  # for each lead time
 
 
-@dataclass(frozen=True)
-class _Replay:
+class _Replay(NamedTuple):
     origins_s: Tensor  # rows
     quantiles: Tensor  # rows, H, Q
     segments: Tensor  # rows
@@ -60,9 +60,7 @@ class RecentErrors:
         new = [day for day in days if day not in self._replays]
         replays = self._replays | dict(zip(new, side_by_side(partial(self._replay, windows), new), strict=True))
         self._replays = {day: replays[day] for day in days}
-        origins_s, quantiles, segments = map(
-            torch.cat, zip(*(vars(r).values() for r in self._replays.values()), strict=True)
-        )
+        origins_s, quantiles, segments = map(torch.cat, zip(*self._replays.values(), strict=True))
         if not len(segments):
             return first
         steps = ((origins_s - panel.start_s) // panel.task.step_s)[:, None] + torch.arange(panel.task.horizon)

@@ -11,9 +11,7 @@ from torch import Tensor
 from traffic_tfm.errors import InputError, NotFoundError
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.sequences.panel import Panel
-from traffic_tfm.sequences.windows import KNOWN, Window
-
-SNOW_CM_PER_MM = 0.7
+from traffic_tfm.sequences.windows import KNOWN, SNOW_CM_PER_MM, Window, rain_mm_per_h
 
 Moment = pd.Timestamp | None
 
@@ -61,47 +59,46 @@ class Scenario:
             if not first.date() <= day <= last.date():
                 raise InputError(f"The holiday {day} lies outside {span}.")
         days = pd.date_range(first, periods=panel.task.horizon, freq=f"{panel.task.step_s}s").date
-        for day in set(days[panel.flag("holiday")[origin : origin + len(days)].numpy()]).intersection(self.holidays):
-            raise InputError(f"{day} is a holiday already. An explanation shows its effect.")
+        if already := set(days[panel.flag("holiday")[origin : origin + len(days)].numpy()]) & set(self.holidays):
+            raise InputError(f"{min(already)} is a holiday already. An explanation shows its effect.")
         for change in filter(None, (self.weather, *self.works)):
             if not _during(change, panel, origin).any():
                 raise InputError(
                     f"The scenario's {type(change).__name__.lower()} from {change.start} to {change.end} "
                     f"lies outside {span}."
                 )
-        for unknown in {works.segment_id for works in self.works}.difference(panel.segment_ids):
-            raise NotFoundError(f"The works lie on {unknown!r}, which has no {panel.task.measure} readings.")
+        if unknown := {works.segment_id for works in self.works}.difference(panel.segment_ids):
+            raise NotFoundError(f"The works lie on {min(unknown)!r}, which has no {panel.task.measure} readings.")
 
     def apply(self, window: Window, panel: Panel, origin: int, members: Tensor) -> Window:
         """Weather and works. Holidays change which earlier days are read, so they come in with the panel."""
         known = window.known.clone()
         if weather := self.weather:
             steps = _during(weather, panel, origin)
-            water, snow, available = known[:, steps, :, : KNOWN.index("works")].unbind(-1)
-            rain = (water - snow / SNOW_CM_PER_MM).clamp_min(0)  # precipitation includes the snow's water
-            rain, snow = (
-                own if given is None else torch.full_like(own, given)
-                for own, given in ((rain, weather.rain_mm_per_h), (snow, weather.snow_cm_per_h))
-            )
-            known[:, steps, :, : KNOWN.index("works")] = torch.stack(
-                [rain + snow / SNOW_CM_PER_MM, snow, torch.ones_like(available)], -1
-            )
+            before = known[:, steps]
+            rain, snow = rain_mm_per_h(before), before[..., KNOWN.index("snowfall_cm_per_h")]
+            if weather.rain_mm_per_h is not None:
+                rain = torch.full_like(rain, weather.rain_mm_per_h)
+            if weather.snow_cm_per_h is not None:
+                snow = torch.full_like(snow, weather.snow_cm_per_h)
+            rates = torch.stack([rain + snow / SNOW_CM_PER_MM, snow, torch.ones_like(rain)], -1)
+            known[:, steps, :, : KNOWN.index("works")] = rates
         for works in self.works:
             hit = (
                 _during(works, panel, origin)[:, None] & (members == panel.segment_ids.index(works.segment_id))[:, None]
             )
-            for name, value in (("works", works.impact), ("closed", works.impact // 1)):
+            for name, value in (("works", works.impact), ("closed", float(works.impact == 1))):
                 channel = known[..., KNOWN.index(name)]
                 channel[hit] = channel[hit].clamp_min(value)
         return replace(window, known=known)
 
     def doubts(self, model: Model) -> Iterator[tuple[str | None, str]]:
         """Where the scenario leaves what training showed: the input, if it was never seen at all, and in words."""
-        seen, impacts = model.lineage.seen if model.network else {}, [works.impact for works in self.works]
+        seen, impacts = model.seen, [works.impact for works in self.works]
         rain, snow = (self.weather.rain_mm_per_h, self.weather.snow_cm_per_h) if self.weather else (None, None)
         asked = {
             "rain": rain,
-            "snow": snow or (None if rain is not None else snow),
+            "snow": None if snow == 0 and rain is not None else snow,
             "holidays": 1 if self.holidays else None,
             "works": max((impact for impact in impacts if impact < 1), default=None),
             "closures": 1 if 1 in impacts else None,

@@ -84,13 +84,12 @@ def features(window: Window, config: ModelConfig) -> Features:
     in_proportion = (usual + (window.mean / window.spread)[:, None, :, None]) * ratios[:, None]
     smooth = _smoothed(usual) - usual
     anchors = torch.cat([departures, last[:, None, :, None] - usual, usual, carried, smooth, in_proportion], -1)
+    ahead = torch.cat([usual, departures, lag_range, has_lags, _squash(window.known)], -1)
 
     return Features(
         past=torch.cat([level, surprise, share, known_past, past_days], -1),
         static=torch.cat([3 * ratios, _static(window, age, config)], -1),
-        ahead=by_token(torch.cat([usual, departures, lag_range, has_lags, _squash(window.known)], -1), patch).flatten(
-            3
-        ),
+        ahead=by_token(ahead, patch).flatten(3),
         calendar=_calendar(window, patch),
         usual=by_token(usual, patch)[..., 0],
         anchors=by_token(anchors, patch),
@@ -109,7 +108,7 @@ def _bin_sums(steps: Tensor) -> Tensor:
 def _ratios(window: Window) -> Tensor:
     """B, N, RATIOS: by what share the newest 3, 12, 48 and all recent steps lay above the usual."""
     excess = window.recent - window.usual
-    both = torch.stack([excess, window.usual + 0 * excess]).nan_to_num_()
+    both = torch.stack([excess, window.usual + 0 * excess]).nan_to_num_()  # the product copies the gaps
     runs = both.split([RECENT_STEPS - 48, 36, 9, 3], 2)[::-1]
     above, usual = torch.stack([run.sum(2) for run in runs], -1).cumsum(-1)
     return torch.clamp(above / (usual + 0.5 * window.spread[..., None]), -1, 1)

@@ -6,6 +6,7 @@ Axes: T steps, N segments.
 import hashlib
 from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Literal, Self
 
 import torch
@@ -59,8 +60,10 @@ class Panel:
     def flag(self, name: str) -> Tensor:
         return self.day_flags[:, DAY_FLAGS.index(name)]
 
+    @cached_property
     def readings_per_step(self) -> Tensor:
-        return torch.cat([part.clamp(1, 1).nansum(1) for part in self.values.split(64)]).long()
+        steps_at_once = 1 + 500_000 // self.values.shape[1]
+        return torch.cat([part.clamp(1, 1).nansum(1) for part in self.values.split(steps_at_once)]).long()
 
     def digest(self, stop: int) -> str:
         """Names the readings before step `stop`."""

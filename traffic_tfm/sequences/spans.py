@@ -26,7 +26,7 @@ class Spans:
     end: int
 
     def describe(self, panel: Panel) -> str:
-        readings = panel.readings_per_step()
+        readings = panel.readings_per_step
         edges = (self.start, self.train_end, self.validation_end, self.end)
         return "\n".join(
             f"  {name:<10} {panel.time(a):%Y-%m-%d %H:%M} to {panel.time(b):%Y-%m-%d %H:%M} UTC, "
@@ -37,7 +37,7 @@ class Spans:
 
 def newest_ends(panel: Panel) -> tuple[datetime, datetime]:
     """For retraining: no test span, and a short validation span, so that the model learns from the latest days."""
-    readings = panel.readings_per_step()
+    readings = panel.readings_per_step
     observed = readings.nonzero()[:, 0]
     for_a_decision = int((readings[observed].flip(0).cumsum(0) < RETRAINING_READINGS).sum())
     held_out = max(
@@ -48,7 +48,7 @@ def newest_ends(panel: Panel) -> tuple[datetime, datetime]:
 
 def cut_spans(panel: Panel, train_end: datetime | None = None, validation_end: datetime | None = None) -> Spans:
     """Ends that are not given are set by shares of the readings, so that outages do not empty a span."""
-    readings = panel.readings_per_step()
+    readings = panel.readings_per_step
     before = torch.cat([readings.new_zeros(1), readings.cumsum(0)])
     observed = readings.nonzero()[:, 0]
     if not len(observed):

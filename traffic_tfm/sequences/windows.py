@@ -24,6 +24,7 @@ WEEKS = 4
 SCALE_DAYS = 14
 SCALE_SAMPLES = 337
 CALIBRATION_DAYS = 7
+SNOW_CM_PER_MM = 0.7
 LAGS = ("alike_mean", "alike_median", "weekly_median", "last_week", "last_alike_day", "last_day")
 KNOWN = (*WEATHER_RATES, "weather_available", "works", "closed", "works_available")
 
@@ -80,6 +81,11 @@ class Window:
         return self.recent.gather(1, last[:, None])[:, 0], RECENT_STEPS - 1 - last
 
 
+def rain_mm_per_h(rates: Tensor) -> Tensor:
+    """From channels that start with WEATHER_RATES. Precipitation includes the snow's water."""
+    return (rates[..., 0] - rates[..., 1] / SNOW_CM_PER_MM).clamp_min(0)
+
+
 def observed(values: Tensor) -> Tensor:
     """1 where there is a number and 0 where there is NaN. On a CPU this is several times faster than a boolean mask."""
     return values.clamp(1, 1).nan_to_num_()
@@ -98,10 +104,11 @@ class Windows:
         self.panel, self.level = panel, level
         self.steps, device = len(panel.values), panel.values.device
         # A tile's readings lie side by side, so that a window is a set of row copies. Step -1 is all missing.
-        self._by_tile = torch.full((len(panel.tiles), self.steps + 1, panel.tiles.shape[1]), math.nan, device=device)
-        for readings, members in zip(self._by_tile, panel.tiles, strict=True):
-            members = members[members >= 0]
-            readings[1:, : len(members)] = panel.values.index_select(1, members)
+        self._by_tile = torch.empty(len(panel.tiles), self.steps + 1, panel.tiles.shape[1], device=device)
+        self._by_tile[:, 0], steps_at_once = math.nan, 1 + 1_000_000 // panel.tiles.numel()
+        for first in range(0, self.steps, steps_at_once):
+            steps = slice(first, first + steps_at_once)
+            self._by_tile[:, 1:][:, steps] = self._tiled(panel.values[steps])
         self._alike = self._alike_days()
         self._ahead = torch.arange(panel.task.horizon, device=device)
         self._recent = torch.arange(-RECENT_STEPS, 0, device=device)
@@ -115,6 +122,12 @@ class Windows:
         other = copy.copy(self)
         other.panel = replace(self.panel, day_kind=day_kind, day_flags=day_flags)
         other._alike = other._alike_days()
+        return other
+
+    def with_level(self, level: Level) -> "Windows":
+        """The same readings, not copied, for another model."""
+        other = copy.copy(self)
+        other.level = level
         return other
 
     def _alike_days(self) -> Tensor:
@@ -158,8 +171,12 @@ class Windows:
         """Changes readings, in the panel too. The three are taken side by side."""
         self.panel.values[steps, segments] = values
         changed = steps.unique()
-        rows = F.pad(self.panel.values[changed], (0, 1), value=math.nan)  # the last column pads the tiles
-        self._by_tile[:, changed + 1] = rows[:, self.panel.tiles].transpose(0, 1)
+        self._by_tile[:, changed + 1] = self._tiled(self.panel.values[changed])
+
+    def _tiled(self, values: Tensor) -> Tensor:
+        """Step, segment -> tile, step, place."""
+        padded, tiles = F.pad(values, (1, 0), value=math.nan), self.panel.tiles  # a place of -1 takes the padding
+        return padded.gather(1, (tiles + 1).flatten().expand(len(values), -1)).unflatten(1, tiles.shape).transpose(0, 1)
 
     def known(self, origins: Tensor, steps: Tensor, tiles: Tensor) -> Tensor:
         """B, steps, N, KNOWN: weather and works at `steps`, as known at the origin."""
@@ -247,7 +264,7 @@ def reference_levels(panel: Panel, origin: int, segments: Tensor) -> Tensor:
     For travel times, it is what 15% stayed under. NaN without a reading.
     """
     steps = torch.linspace(origin - SCALE_DAYS * panel.task.steps_per_day, origin - 1, SCALE_SAMPLES).long().unique()
-    sample = panel.values[steps[steps >= 0, None], segments].T.contiguous()
+    sample = panel.values[steps[steps >= 0]].T[segments].contiguous()
     top = (_count(sample) - 1).clamp_min(0) * (0.15 if panel.task.measure == "travel_time" else 0.85)
     sample.numpy().sort()  # in place; NaN comes last
     return sample.gather(1, top.round().long()[:, None])[:, 0]

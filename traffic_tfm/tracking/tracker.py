@@ -1,10 +1,12 @@
 """A project's MLflow experiment and registered models."""
 
+import math
 import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -34,13 +36,11 @@ class TrackedRun:
     def log_metrics(self, points: list[tuple[str, float, int]]) -> None:
         now = int(time.time() * 1000)
         self.client.log_batch(
-            self.id, [Metric(name, value, now, step) for name, value, step in points if value == value]
+            self.id, [Metric(name, value, now, step) for name, value, step in points if not math.isnan(value)]
         )
 
     def log_scores(self, scores: Scores, plots: dict[str, Figure]) -> None:
-        """`mae` is the model's on all rows, `rain/weekly_profile/mae` a baseline's on a slice; `by_lead/` steps are
-        leads.
-        """
+        """`mae` is the model's on all rows, and `rain/weekly_profile/mae` a baseline's on a slice."""
         points = []
         for row in scores.by_slice.reset_index().to_dict("records"):
             prefix = "".join(
@@ -82,9 +82,10 @@ class Tracker:
         try:
             yield
         except (MlflowException, SQLAlchemyError, sqlite3.Error) as error:
-            reason = without_passwords(f"{self.location.uri} failed: {error}")[:300]
+            reason = without_passwords(str(error))[:400]
             raise UnavailableError(
-                f"MLflow at {reason}. Check that it is running, or that its file is whole."
+                f"MLflow at {self.location.shown_uri} failed: {reason}. "
+                "Check that it is running, or that its file is whole."
             ) from None
 
     def model_name(self, task: str) -> str:
@@ -123,20 +124,21 @@ class Tracker:
         version = found and found.aliases.get(CHAMPION)
         return str(version) if version else None
 
-    def move_champion(self, task: str, version: str, reason: str) -> None:
+    def move_champion(self, task: str, line: list[str], reason: str) -> None:
+        """To the last version of `line`, which becomes the line of champions."""
         with self.reachable():
-            self.note_move(task, version)
-            self.client.set_registered_model_alias(self.model_name(task), CHAMPION, version)
-            self.tag_version(task, version, "promotion", reason)
+            self.note_champions(task, line)
+            self.client.set_registered_model_alias(self.model_name(task), CHAMPION, line[-1])
+            self.tag_version(task, line[-1], "promotion", reason)
 
-    def note_move(self, task: str, version: str) -> None:
-        """An alias that points elsewhere was moved in MLflow itself."""
+    def champions(self, task: str) -> list[str]:
+        """Oldest first, without those that were rolled back. An alias that differs was moved in MLflow itself."""
+        return str(self._registered(task).tags.get("champions", "")).split()
+
+    def note_champions(self, task: str, line: list[str]) -> None:
+        distinct = [version for version, _ in groupby(line)]
         with self.reachable():
-            self.client.set_registered_model_tag(self.model_name(task), "last_moved_to", version)
-
-    def last_moved_to(self, task: str) -> str | None:
-        version: str | None = self._registered(task).tags.get("last_moved_to")
-        return version
+            self.client.set_registered_model_tag(self.model_name(task), "champions", " ".join(distinct[-100:]))
 
     def log_live(self, task: str, metrics: dict[str, float]) -> None:
         """Adds a point to each metric of the task's one monitoring run. Steps are hours since 1970."""

@@ -1,6 +1,7 @@
 """Trains on exported sequences, where only torch and Lightning are installed. It also runs under torchrun or SLURM."""
 
 import argparse
+import hashlib
 import sys
 from datetime import datetime
 from pathlib import Path
@@ -13,7 +14,7 @@ from traffic_tfm.sequences.spans import cut_spans
 from traffic_tfm.task import parse_duration
 from traffic_tfm.training.fit import fit
 from traffic_tfm.training.fitted import Check, FitOptions, Lineage, describe_check, starting_from
-from traffic_tfm.training.portable import load_results, load_sequences, save_results
+from traffic_tfm.training.portable import load_sequences, load_start, save_results
 
 
 def moment(text: str) -> datetime:
@@ -30,22 +31,25 @@ def say(message: str) -> None:
 
 def show(progress: float, check: Check | None) -> None:
     if check:
-        say(f"  {progress:4.0%} {describe_check(check)}")
+        say(describe_check(progress, check))
 
 
 def train(given: argparse.Namespace) -> None:
     given.out.parent.mkdir(parents=True, exist_ok=True)
     options = FitOptions(given.max_time, given.max_steps, given.seed, given.size, given.devices, given.nodes)
-    starts, results = load_results(given.init_from) if given.init_from else [], []
+    results = []
     for panel, sequence in load_sequences(given.sequences):
         spans = cut_spans(panel, given.train_end, given.validation_end)
         lineage, start, own = Lineage.of(panel, spans, sequence), None, options
-        if starts:
-            start, earlier = max(starts, key=lambda result: result[1].task == panel.task)
-            own = starting_from(earlier, lineage, options)
+        if given.init_from:
+            start, earlier = load_start(given.init_from, panel.task)
+            lineage, own = starting_from(earlier, lineage, options)
         if not given.quiet:
             say(f"Task {panel.task.name}\n{spans.describe(panel)}")
-        checkpoint = given.checkpoints and given.checkpoints / f"{panel.task.name}.ckpt"
+        checkpoint = None
+        if given.checkpoints:  # only the same request on the same readings may resume
+            request = panel.task, own, start and start.curve, lineage.stopping_end, panel.digest(spans.train_end)
+            checkpoint = given.checkpoints / f"{hashlib.sha256(repr(request).encode()).hexdigest()[:32]}.ckpt"
         results.append((fit(panel, spans, own, show, start, checkpoint), lineage))
         rank_zero_only(save_results)(given.out, results)
     if not given.quiet:
@@ -65,7 +69,7 @@ def main() -> None:
     parser.add_argument("--devices", type=int, default=1, help="GPUs on each machine, or processes without one")
     parser.add_argument("--nodes", type=int, default=1, help="machines")
     parser.add_argument("--init-from", type=Path, help="an earlier --out file, to start from its weights")
-    parser.add_argument("--checkpoints", type=Path, help="a folder for the run's state; a repeat resumes from it")
+    parser.add_argument("--checkpoints", type=Path, help="a folder that all machines share; a repeat resumes")
     parser.add_argument("--quiet", action="store_true", help="print the validation checks only")
     try:
         train(parser.parse_args())

@@ -15,7 +15,7 @@ class Checkpoint(Callback):
 
     path: Path
     best: KeepBest
-    _started: bool = False
+    _completed: int | None = None  # Lightning fetches a batch ahead, so the budget may count one step more
 
     def on_fit_start(self, trainer: Trainer, module: LightningModule) -> None:
         if self.path.exists():
@@ -25,16 +25,19 @@ class Checkpoint(Callback):
                 optimizer.load_state_dict(own)
             self.best.curve, self.best.weights = state["curve"], state["best"]
             self.best.budget.done, self.best.budget.elapsed_s = state["done"], state["elapsed_s"]
-        self._started = True
+        self._completed = self.best.budget.done
+
+    def on_train_batch_end(self, *_: object) -> None:
+        self._completed = (self._completed or 0) + 1
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        if trainer.is_global_zero and self._started:
+        if trainer.is_global_zero and self._completed is not None:
             state = {
                 "module": module.state_dict(),
                 "optimizers": [optimizer.state_dict() for optimizer in trainer.optimizers],
                 "curve": self.best.curve,
                 "best": self.best.weights,
-                "done": self.best.budget.done,
+                "done": self._completed,
                 "elapsed_s": self.best.budget.elapsed_s,
             }
             self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -43,7 +43,7 @@ class PairsModule(LightningDataModule):
         self.budget = budget
         self._options = options
         self._tiles = len(panel.tiles)
-        has_reading = panel.readings_per_step() > 0
+        has_reading = panel.readings_per_step > 0
         self._train_origins = _origins(has_reading, spans.start + 1, spans.train_end)
         self._pairs = len(self._train_origins) * self._tiles
         if budget.by_clock:

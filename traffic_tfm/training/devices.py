@@ -1,9 +1,11 @@
 """Training on several devices, in processes of its own: DDP reruns its script, which must not be the caller's."""
 
+import os
 import signal
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,6 +13,8 @@ from traffic_tfm.errors import InputError, StoppedError
 from traffic_tfm.sequences.panel import Panel
 from traffic_tfm.training.fitted import FitOptions, Fitted, Lineage
 from traffic_tfm.training.portable import load_results, save_results, save_sequences
+
+STOPPING, STOP_WITHIN_S = (signal.SIGINT, signal.SIGTERM), 20
 
 
 def fit_on_devices(
@@ -41,12 +45,29 @@ def fit_on_devices(
 
 
 def _run(command: list[str], folder: str) -> int:
-    """Passes SIGTERM on, so that the run saves its state."""
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
-        if threading.current_thread() is not threading.main_thread():
-            return process.wait()
-        before = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+    """Passes a request to stop on, so that the run saves its state."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("SLURM_")}
+    # With those, Lightning would leave it to SLURM to start the other processes.
+    with subprocess.Popen(command, cwd=folder, env=variables, stdout=subprocess.DEVNULL, process_group=0) as process:
+
+        def kill_all() -> None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+        # Lightning's handler talks to the other processes, which can hang. The last check's state then stands.
+        last_resort = threading.Timer(STOP_WITHIN_S, kill_all)
+
+        def stop(*_: object) -> None:
+            process.terminate()
+            if not last_resort.ident:
+                last_resort.start()
+
+        is_main = threading.current_thread() is threading.main_thread()
+        before = {kind: signal.signal(kind, stop) for kind in STOPPING} if is_main else {}
         try:
             return process.wait()
         finally:
-            signal.signal(signal.SIGTERM, before)
+            last_resort.cancel()
+            kill_all()
+            for kind, handler in before.items():
+                signal.signal(kind, handler)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import torch
 from lightning import Trainer
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from traffic_tfm.errors import InputError, StoppedError
 from traffic_tfm.model.config import ModelConfig
@@ -46,17 +45,14 @@ def fit(
     if gpu and options.devices > torch.cuda.device_count():
         raise InputError(f"--devices is {options.devices}, but this machine has {torch.cuda.device_count()} GPUs.")
     torch.manual_seed(options.seed)
-    network = _network(
-        panel, spans, options.size or (start.config.size if start else "base" if gpu else "small"), start
-    )
+    usual_size = "base" if gpu else "small"
+    network = _network(panel, spans, options.size or (start.config.size if start else usual_size), start)
     if options.max_steps:
         budget = Budget(options.max_steps, options.max_time_s or math.inf, by_clock=False)
     else:
         budget = Budget(seconds=options.max_time_s or (TUNING_SECONDS if start else DEFAULT_SECONDS))
-    rate, panel = (
-        LEARNING_RATES[network.config.size] * (REFRESH_RATE_SHARE if options.same_roads else 1),
-        in_groups(panel),
-    )
+    rate = LEARNING_RATES[network.config.size] * (REFRESH_RATE_SHARE if options.same_roads else 1)
+    panel = in_groups(panel)
     # A long horizon has more targets in a row, and needs its time for steps.
     rows = (GPU_ROWS if gpu else CPU_ROWS) // min(max(network.config.decoder_tokens // 4, 1), 4)
     data = PairsModule(panel, spans, rows, options, budget)
@@ -81,7 +77,7 @@ def fit(
         )
         try:
             trainer.fit(module, datamodule=data)
-        except SIGTERMException:  # Lightning would exit with status 0
+        except SystemExit:  # Lightning's answer to Ctrl+C, and with status 0 to SIGTERM
             raise StoppedError(f"Training was stopped at {budget.progress:.0%}.") from None
     if not best.weights:
         raise InputError("Training gave no finite validation loss. Check the readings for absurd values.")

@@ -1,7 +1,6 @@
 """What a training run takes and gives, importable without Lightning."""
 
-import hashlib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
@@ -10,6 +9,7 @@ from traffic_tfm.errors import InputError
 from traffic_tfm.model.config import ModelConfig
 from traffic_tfm.sequences.panel import Panel
 from traffic_tfm.sequences.spans import Spans
+from traffic_tfm.sequences.windows import rain_mm_per_h
 from traffic_tfm.task import Task
 
 Check = dict[str, float]  # one point of the training curve
@@ -61,27 +61,22 @@ class Lineage:
     train_end: str
     stopping_end: str
     validation_end: str
-    segments: list[str]  # a few short digests of their ids, to tell whether two models share roads
-    seen: dict[str, float] = field(default_factory=dict)  # the most of each optional input that training showed
+    segments: list[str]  # their ids, to tell whether two models share roads
+    seen: dict[str, float]  # the most of each optional input that training showed
 
     @classmethod
     def of(cls, panel: Panel, spans: Spans, data_sequence: int) -> "Lineage":
-        steps = (spans.start, spans.train_end, spans.stopping_end, spans.validation_end)
-        start, train_end, stopping_end, validation_end = (panel.time(step).isoformat() for step in steps)
-        segments = sorted(hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8] for name in panel.segment_ids)[
-            :8
-        ]
         return cls(
-            panel.task,
-            data_sequence,
-            panel.digest(spans.validation_end),
-            panel.weather_ahead,
-            start,
-            train_end,
-            stopping_end,
-            validation_end,
-            segments,
-            _seen(panel, spans),
+            task=panel.task,
+            data_sequence=data_sequence,
+            data_digest=panel.digest(spans.validation_end),
+            weather_ahead=panel.weather_ahead,
+            start=panel.time(spans.start).isoformat(),
+            train_end=panel.time(spans.train_end).isoformat(),
+            stopping_end=panel.time(spans.stopping_end).isoformat(),
+            validation_end=panel.time(spans.validation_end).isoformat(),
+            segments=panel.segment_ids,
+            seen=_seen(panel, spans),
         )
 
     @classmethod
@@ -94,9 +89,9 @@ def _seen(panel: Panel, spans: Spans) -> dict[str, float]:
     span = spans.start, spans.train_end
     rates = panel.weather.within(*span) if panel.weather_ahead != "none" else panel.weather.values[:0]
     impacts = panel.works.within(*span, in_advance=True)[:, 0]
-    with_readings = panel.flag("holiday")[slice(*span)] & (panel.readings_per_step()[slice(*span)] > 0)
+    with_readings = panel.flag("holiday")[slice(*span)] & (panel.readings_per_step[slice(*span)] > 0)
     shown = {
-        "rain": rates[:, 0],
+        "rain": rain_mm_per_h(rates),
         "snow": rates[:, 1],
         "works": impacts[impacts < 1],
         "closures": impacts.floor(),
@@ -105,19 +100,21 @@ def _seen(panel: Panel, spans: Spans) -> dict[str, float]:
     return {name: round(float(values.max()), 3) if len(values) else 0.0 for name, values in shown.items()}
 
 
-def starting_from(earlier: Lineage, new: Lineage, options: FitOptions) -> FitOptions:
+def starting_from(earlier: Lineage, new: Lineage, options: FitOptions) -> tuple[Lineage, FitOptions]:
     """Weights that have seen these roads after the new run's training span would flatter every score."""
-    same_roads = bool(set(earlier.segments) & set(new.segments))
+    same_roads = not set(earlier.segments).isdisjoint(new.segments)
     if same_roads and (earlier.train_end > new.train_end or earlier.stopping_end > new.stopping_end):
         raise InputError(
-            f"The model to start from was trained on these segments up to {earlier.train_end}, and "
-            "stopped on readings up to "
-            f"{earlier.stopping_end}. "
+            f"The model to start from was trained on these segments up to {earlier.train_end}, and stopped on "
+            f"readings up to {earlier.stopping_end}. "
             "Set --train-end and --validation-end no earlier than its own, or start from an older model."
         )
+    seen = {name: max(most, earlier.seen[name]) for name, most in new.seen.items()}
+    return replace(new, seen=seen), replace(options, same_roads=same_roads)
 
-    return replace(options, same_roads=same_roads)
 
-
-def describe_check(check: Check) -> str:
-    return f"step {check['step']:,.0f}, {check['seconds']:.0f} s, validation MAE {check['validation_mae']:.3f}"
+def describe_check(share_done: float, check: Check) -> str:
+    return (
+        f"  {share_done:4.0%} step {check['step']:,.0f}, {check['seconds']:.0f} s, "
+        f"validation MAE {check['validation_mae']:.3f}"
+    )

@@ -27,9 +27,8 @@ def pinball_loss(quantiles: Tensor, targets: Tensor) -> Tensor:
     """The weighted mean over observed targets; zero where there is none."""
     seen = targets.isfinite()
     error = targets.nan_to_num()[..., None] - quantiles
-    loss = (error * (quantiles.new_tensor(QUANTILES) - (error < 0).float()) * quantiles.new_tensor(LOSS_WEIGHTS)).sum(
-        -1
-    )
+    pinball = error * (quantiles.new_tensor(QUANTILES) - (error < 0).float())
+    loss = (pinball * quantiles.new_tensor(LOSS_WEIGHTS)).sum(-1)
     return (loss * seen).sum() / seen.sum().clamp_min(1)
 
 

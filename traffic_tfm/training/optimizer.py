@@ -1,7 +1,7 @@
 """Muon: momentum, orthogonalised by Newton-Schulz steps (Jordan et al., 2024).
 
 `torch.optim.Muon` works matrix by matrix in bfloat16, which on a CPU takes longer than the rest of
-a training step. This one batches matrices of one shape in float32.
+a training step. This one batches matrices of one shape, and on a CPU stays in float32.
 """
 
 import math

@@ -41,6 +41,11 @@ def load_results(path: Path) -> list[tuple[Fitted, Lineage]]:
     ]
 
 
+def load_start(path: Path, task: Task) -> tuple[Fitted, Lineage]:
+    """The file's result for `task`, or else its first."""
+    return max(load_results(path), key=lambda result: result[1].task == task)
+
+
 def _fields(value: Any) -> Any:
     """As `asdict`, without copying the tensors."""
     return (

@@ -46,10 +46,10 @@ def _outside_interval(workspace: Workspace, task: Task) -> pd.DataFrame:
     readings = pd.Series(history.values(history.grid(stop - history.step, stop))[0], history.segment_ids)
     rows = runs.rows_at(last, stop - history.step, stop)
     rows = rows.assign(reading=rows["segment_id"].map(readings), origin=last["origin"].iloc[0])[OUTSIDE]
-    rows[OUTSIDE[2:6]] = rows[OUTSIDE[2:6]].astype(float).round(3)
-    excess = (rows["reading"] - rows["reading"].clip(rows["q05"], rows["q95"])).abs() / (
-        rows["q95"] - rows["q05"] + 1e-9
-    )
+    numbers = ["reading", "q05", "q50", "q95"]
+    rows[numbers] = rows[numbers].astype(float).round(3)
+    width = rows["q95"] - rows["q05"] + 1e-9
+    excess = (rows["reading"] - rows["reading"].clip(rows["q05"], rows["q95"])).abs() / width
     return rows.loc[excess[excess > 0].sort_values(ascending=False).index].reset_index(drop=True)
 
 
@@ -74,9 +74,9 @@ def route(
     departure = departure or (now if router.origin <= now < router.end else router.origin)
     if start and end and not segment_ids:
         return router.fastest(start, end, departure, avoid)
-    if segment_ids and not (start or end):
+    if segment_ids and not (start or end or avoid):
         return router.along(segment_ids, departure)
-    raise InputError("Give either a start and an end, or the segments to drive along.")
+    raise InputError("Give either a start and an end, with any segments to avoid, or the segments to drive along.")
 
 
 def route_task(workspace: Workspace, name: str | None) -> Task:

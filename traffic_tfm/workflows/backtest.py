@@ -23,7 +23,9 @@ from traffic_tfm.sequences.windows import Windows
 from traffic_tfm.sources import cells, files, times
 from traffic_tfm.sources.formats import open_tables
 from traffic_tfm.task import Task, format_duration
-from traffic_tfm.workspace import Workspace, copy_name
+from traffic_tfm.workspace import Workspace
+
+MANY_FORECASTS = 3_000_000  # over a minute on a laptop
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,8 @@ class Backtest:
 def backtest(
     workspace: Workspace, task: Task, which: str, wanted: Origins, on_rows: Callable[[pd.DataFrame], None] | None
 ) -> Backtest:
-    config, registered = workspace.config, workspace.tracker.version(task.name, which)
-    model = workspace.model(task, copy_name(registered.version, registered.run_id))
+    config = workspace.config
+    model, training_run = workspace.registered(task, which)
     history = History.of(workspace.store, config, task)
     origins, segment_ids = _listed(wanted, history) if wanted.file else (_regular(wanted, history, model), None)
     distinct = origins.unique().sort_values()
@@ -91,27 +93,30 @@ def backtest(
     )
     windows, revisions = Windows(panel, model.level), find_revisions(history, panel)
     say(f"Backtesting {task.name}, model {model.version}, from {len(distinct):,} origins")
+    if wanted.every_s is None and (count := int(request.wanted.sum())) > MANY_FORECASTS:
+        say(f"That is {count:,} forecasts. For a quicker answer, stop this and set --every, such as --every 13h.")
     with bar("Backtest") as advance:
         scores = evaluate(model, windows, request, windows.steps, config.trusted_segments, on_rows, advance, revisions)
     if not scores.scored:
         raise InputError("No reading follows these origins, so there is nothing to score. Choose others.")
 
-    notes = [WEATHER_NOTE] * (panel.weather_ahead == "observed")
-    notes += ["Live rows that came late, and corrections, counted as inputs only from their arrival."] * bool(revisions)
+    notes = [WEATHER_NOTE] if panel.weather_ahead == "observed" else []
+    if revisions:
+        notes.append("Live rows that came late, and corrections, counted as inputs only from their arrival.")
     if distinct[0] < pd.Timestamp(model.lineage.validation_end):
         notes.append("Some origins lie in the validation span, which stopped training and set the intervals.")
     with workspace.tracker.run(
-        f"backtest {task.name}", task=task.name, model_version=model.version, training_run=registered.run_id
+        f"backtest {task.name}", task=task.name, model_version=model.version, training_run=training_run
     ) as run:
         result = Backtest(
-            task.name,
-            model.version,
-            model.unit or "unstated",
-            distinct,
-            scores,
-            notes,
-            run.id,
-            workspace.folder / "reports" / f"backtest-{task.name}.html",
+            task=task.name,
+            model_version=model.version,
+            unit=model.unit_label,
+            origins=distinct,
+            scores=scores,
+            notes=notes,
+            run_id=run.id,
+            report=workspace.folder / "reports" / f"backtest-{task.name}.html",
         )
         run.log_params(
             {
@@ -122,7 +127,7 @@ def backtest(
             }
         )
         run.log_data(f"{task.measure} readings", panel.digest(windows.steps))
-        stop = int(panel.readings_per_step().nonzero()[-1]) + 1
+        stop = int(panel.readings_per_step.nonzero()[-1]) + 1
         segments = workspace.store.geo_segments()
         plots = draw(model, windows, scores, int(steps.min()), stop, config.timezone) | error_map(scores, segments)
         run.log_scores(scores, plots)
@@ -136,13 +141,16 @@ def backtest(
 
 def _regular(wanted: Origins, history: History, model: Model) -> pd.DatetimeIndex:
     """By default, every origin of the test span whose whole horizon has passed."""
-    task, every_s = history.task, history.task.step_s if wanted.every_s is None else wanted.every_s
+    task = history.task
+    every_s = task.step_s if wanted.every_s is None else wanted.every_s
     if not every_s or every_s % task.step_s:
         raise InputError(f"--every must be a multiple of the task's step of {format_duration(task.step_s)}.")
     start = wanted.start or pd.Timestamp(model.lineage.validation_end)
     history.check_origin(start)
-    whole = history.floor(history.until) - (task.horizon - 1) * history.step
-    end = min(wanted.end, history.until) if wanted.end else whole if whole > start else history.until
+    if wanted.end:
+        end = min(wanted.end, history.until)
+    elif (end := history.floor(history.until) - (task.horizon - 1) * history.step) <= start:
+        end = history.until
     if end <= start:
         raise InputError(
             f"There is no origin from {start.isoformat()} to {end.isoformat()}; readings end at "
@@ -168,8 +176,8 @@ def _listed(wanted: Origins, history: History) -> tuple[pd.DatetimeIndex, list[s
 
 
 def _check(origins: pd.DatetimeIndex, history: History, model: Model) -> None:
-    for origin in origins[(origins - history.floor(origins[0])) % history.step != pd.Timedelta(0)][:1]:
-        history.check_origin(origin)
+    if len(off_step := origins[(origins - history.floor(origins[0])) % history.step != pd.Timedelta(0)]):
+        history.check_origin(off_step[0])
     if origins[0] < pd.Timestamp(model.lineage.train_end):
         raise InputError(
             f"Model {model.version} was trained on readings up to {model.lineage.train_end}, so it cannot be scored "

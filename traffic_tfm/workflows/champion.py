@@ -11,7 +11,7 @@ from traffic_tfm.errors import InputError, NoModelError, TrafficError
 from traffic_tfm.progress import say
 from traffic_tfm.task import Task
 from traffic_tfm.tracking.location import model_name
-from traffic_tfm.workspace import BASELINE, Workspace, copy_name
+from traffic_tfm.workspace import Workspace, copy_name
 
 WATCH_EVERY_S = 5.0
 RETRY_AFTER_S = 60.0
@@ -43,7 +43,7 @@ def watching_registry(workspace: Workspace) -> Iterator[None]:
         pause = 0.0
         while not stopped.wait(pause):
             try:
-                answered = min(follow_registry(workspace, task) for task in workspace.config.select_tasks())
+                answered = False not in [follow_registry(workspace, task) for task in workspace.config.select_tasks()]
             except Exception:  # the thread must outlive any one failure
                 say(traceback.format_exc())
                 answered = False
@@ -61,43 +61,40 @@ def _take_up_champion(workspace: Workspace, task: Task) -> None:
     champion, before = tracker.version(task.name, "champion"), workspace.serving(task)
     if (name := copy_name(champion.version, champion.run_id)) != before:
         workspace.model(task, name)
-        if before and tracker.last_moved_to(task.name) != str(champion.version):  # by no command, on any machine
-            note_predecessor(workspace, task, str(champion.version))
-            tracker.tag_version(task.name, champion.version, "override", f"alias moved in MLflow, from {before}")
-            tracker.note_move(task.name, str(champion.version))
+        line, version = tracker.champions(task.name), str(champion.version)
+        if before and line[-1:] != [version]:  # moved by no command, on any machine
+            tracker.tag_version(task.name, version, "override", f"alias moved in MLflow, from {before}")
+            tracker.note_champions(task.name, [*line, version])
         workspace.serve(task, name)
-        say(f"Version {champion.version} is the champion of {task.name} in MLflow, and now serves.")
+        say(f"Version {version} is the champion of {task.name} in MLflow, and now serves.")
 
 
-def note_predecessor(workspace: Workspace, task: Task, version: str) -> None:
-    """Called before `version` starts to serve, so that `rollback` finds the way back."""
-    before = (workspace.serving(task) or BASELINE).partition("-")[0]
-    if before != version:
-        workspace.tracker.tag_version(task.name, version, "replaced", before)
-
-
-def promote(workspace: Workspace, task: Task, which: str, rolling_back: bool = False) -> str:
+def promote(workspace: Workspace, task: Task, which: str) -> str:
     """Moves the alias without a contest, and logs that as an override."""
-    tracker, how = workspace.tracker, "rolled back" if rolling_back else "promoted"
     with workspace.switching(task):
-        registered, before = tracker.version(task.name, which), workspace.serving(task)
-        version, name = str(registered.version), copy_name(registered.version, registered.run_id)
-        workspace.model(task, name)
-        tracker.move_champion(task.name, version, "moved by hand")
-        tracker.tag_version(task.name, version, "override", f"{how} by hand, from {before}")
-        if not rolling_back:
-            note_predecessor(workspace, task, version)
-        workspace.serve(task, name)
-    return version
+        version = str(workspace.tracker.version(task.name, which).version)
+        return _override(workspace, task, [*workspace.tracker.champions(task.name), version], "promoted")
 
 
 def rollback(workspace: Workspace, task: Task) -> str:
     """Back to the champion that the present one replaced. Repeated, it goes further back."""
     follow_registry(workspace, task)
-    champion = workspace.tracker.version(task.name, "champion")
-    if not (before := champion.tags.get("replaced", "")).isdigit():
-        raise InputError(
-            f"Version {champion.version} is the first champion of {task.name}, so there is none to go back to. "
-            "Choose a version with `traffic-tfm promote`."
-        )
-    return promote(workspace, task, before, rolling_back=True)
+    with workspace.switching(task):
+        present = str(workspace.tracker.version(task.name, "champion").version)
+        line = workspace.tracker.champions(task.name)
+        if not (earlier := line[:-1] if line[-1:] == [present] else line):
+            raise InputError(
+                f"Version {present} is the first champion of {task.name}, so there is none to go back to. "
+                "Choose a version with `traffic-tfm promote`."
+            )
+        return _override(workspace, task, earlier, "rolled back")
+
+
+def _override(workspace: Workspace, task: Task, line: list[str], how: str) -> str:
+    tracker, version = workspace.tracker, line[-1]
+    name = copy_name(version, tracker.version(task.name, version).run_id)
+    workspace.model(task, name)  # fails before the move, not after it
+    tracker.move_champion(task.name, line, "moved by hand")
+    tracker.tag_version(task.name, version, "override", f"{how} by hand, from {workspace.serving(task)}")
+    workspace.serve(task, name)
+    return version

@@ -13,6 +13,8 @@ from traffic_tfm.errors import InputError
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Batch, Request, predict, to_frame
 from traffic_tfm.forecasting.recent_errors import RecentErrors
+from traffic_tfm.sequences.build import day_columns
+from traffic_tfm.sequences.days import Calendar
 from traffic_tfm.sequences.load import History
 from traffic_tfm.sequences.panel import LOOKBACK_DAYS
 from traffic_tfm.sequences.recent import RecentPanel
@@ -46,6 +48,9 @@ class Outlook:
         panel = self.windows.panel
         origins = torch.tensor([panel.step_at(self.origin)])
         return Request.of(panel, origins, segment_ids) if segment_ids else Request.everything(panel, origins)
+
+    def with_calendar(self, calendar: Calendar) -> Windows:
+        return self.windows.with_days(**day_columns(self.recent.grid, self.history.config.timezone, calendar))
 
     def predict(self, request: Request) -> Iterator[Batch]:
         return predict(self.model, self.windows, request, self.history.config.trusted_segments, self.errors)
@@ -85,7 +90,7 @@ class LiveModel:
     """
 
     def __init__(self, workspace: Workspace, task: Task) -> None:
-        self._workspace, self._task = workspace, task
+        self._workspace, self.task = workspace, task
         self._errors: RecentErrors | None = None
         self._recent: RecentPanel | None = None
         self._history: History | None = None
@@ -97,39 +102,35 @@ class LiveModel:
         Unless `exactly`, it is any time in its step.
         """
         errors, store = self._current_model(), self._workspace.store
-        history = self._history = History.of(store, self._workspace.config, self._task, self._history)
+        history = self._history = History.of(store, self._workspace.config, self.task, self._history)
         origin = origin if origin and exactly else history.floor(origin or history.until)
         history.check_origin(origin)
         if history.first < origin <= history.until + pd.Timedelta(days=LOOKBACK_DAYS):
             model, held, self._recent = errors.model, self._recent, None  # a failure leaves nothing half updated
-            if held and (held.windows.level, held.future_weather) == (model.level, model.uses_future_weather):
+            if held and held.future_weather == model.uses_future_weather:
+                held.windows = held.windows.with_level(model.level)
                 recent, changed_s = held.follow(history, origin)
             else:
-                held = held and held.follow(history, origin)[0]
-                recent, changed_s = (
-                    RecentPanel.load(history, origin, model.level, model.uses_future_weather, held),
-                    -math.inf,
-                )
+                recent, changed_s = RecentPanel.load(history, origin, model.level, model.uses_future_weather), -math.inf
             errors.forget(changed_s)
             self._recent = recent
             if until := recent.readings_until(origin):
                 return Outlook(model, recent, errors, origin, until)
         raise InputError(
-            f"There is no {self._task.measure} reading in the {LOOKBACK_DAYS} days before "
-            f"{origin.isoformat()}. Readings run "
-            f"from {history.first.isoformat()} to {history.until.isoformat()}. "
+            f"There is no {self.task.measure} reading in the {LOOKBACK_DAYS} days before {origin.isoformat()}. "
+            f"Readings run from {history.first.isoformat()} to {history.until.isoformat()}. "
             "Ingest newer ones, or choose another origin."
         )
 
     def _current_model(self) -> RecentErrors:
-        since = self._workspace.serving_since(self._task)
+        since = self._workspace.serving_since(self.task)
         if (
             not self._errors
             or since != self._serving_since
             or time.monotonic() - self._stands_in_since > RETRY_CHAMPION_S
         ):
-            model = self._workspace.serving_model(self._task)
-            stands_in = not model.network and self._workspace.serving(self._task) != BASELINE
+            model = self._workspace.serving_model(self.task)
+            stands_in = not model.network and self._workspace.serving(self.task) != BASELINE
             self._errors, self._serving_since = RecentErrors(model), since
             self._stands_in_since = time.monotonic() if stands_in else math.inf
         return self._errors

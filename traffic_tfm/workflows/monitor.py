@@ -66,10 +66,8 @@ def _differences(history: History, grid: Grid, runs: pd.DataFrame, before: Curso
     if runs.empty or (rows := history.store.runs.rows_at(runs, start, stop)).empty:
         return
     run = pd.Index(runs["run_id"]).get_indexer(pd.Index(rows["run_id"]))
-    step, segment = (
-        grid.position(rows["time"]).astype(np.int64),
-        history.segment_ids.get_indexer(pd.Index(rows["segment_id"])),
-    )
+    step = grid.position(rows["time"]).astype(np.int64)
+    segment = history.segment_ids.get_indexer(pd.Index(rows["segment_id"]))
     now = np.where(segment >= 0, history.values(grid)[step, segment], np.nan)
     was_scored = (segment >= 0) & (runs["number"].to_numpy()[run] <= before.runs)
     then = np.where(
@@ -90,8 +88,7 @@ def _differences(history: History, grid: Grid, runs: pd.DataFrame, before: Curso
 def _terms(rows: pd.DataFrame, actual: np.ndarray) -> np.ndarray:
     """Row, SUMS; zero without a reading."""
     readings = torch.tensor(actual, dtype=torch.float32)
-    own = terms(torch.tensor(rows[list(QUANTILE_NAMES)].to_numpy()), readings)[
-        :, [TERMS.index(name) for name in SUMS[:-1]]
-    ]
+    columns = [TERMS.index(name) for name in SUMS if name in TERMS]
+    own = terms(torch.tensor(rows[list(QUANTILE_NAMES)].to_numpy()), readings)[:, columns]
     profile = (readings - torch.tensor(rows["weekly_profile"].to_numpy())).abs()
     return torch.cat([own, profile[:, None]], 1).where(readings.isfinite()[:, None], 0).double().numpy()

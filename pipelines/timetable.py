@@ -1,0 +1,104 @@
+"""The jobs that keep a project running, and how often each is due."""
+
+import os
+import signal
+import subprocess
+import sys
+from functools import partial
+
+import pandas as pd
+
+from pipelines.jobs import Job, log
+from traffic_tfm import Project, TrafficError, clock, outputs
+from traffic_tfm.quality.report import IngestReport
+from traffic_tfm.task import DAY_S, HOUR_S, Task
+from traffic_tfm.workflows.accuracy import reason_to_retrain
+from traffic_tfm.workflows.feed import ingest_feed
+from traffic_tfm.workflows.forecast import LiveModel
+from traffic_tfm.workflows.monitor import score_live
+
+
+class Timetable:
+    """The jobs of a project, in lanes. A lane's jobs run in order, and no lane waits for another."""
+
+    def __init__(self, project: Project) -> None:
+        self.project, config = project, project.config
+        tasks = config.select_tasks()
+        self._training: list[subprocess.Popen[str]] = []
+        every = {task: config.schedule.every or task.step_s for task in tasks}
+        self.lanes = {
+            "forecast": [
+                Job("ingest", min(every.values()), lambda _: ingest_feed(project.workspace, _log_ingest)),
+                *(
+                    Job(f"forecast-{t.name}", every[t], partial(self._forecast, t, LiveModel(project.workspace, t)))
+                    for t in tasks
+                ),
+                Job("monitor", min(every.values()), lambda _: [score_live(project.workspace, task) for task in tasks]),
+            ],
+            "weather": [Job("weather", HOUR_S, lambda _: project.refresh_weather(), 60)] if config.open_meteo else [],
+            "upkeep": [
+                Job("compact", HOUR_S, lambda _: project.compact(), 60),
+                Job("report", HOUR_S, lambda _: project.report(), 300),
+            ],
+            "training": [
+                Job(f"retrain-{t.name}", DAY_S, partial(self._retrain, t), 60) for t in tasks if config.schedule.retrain
+            ],
+        }
+
+    def run_lane(self, name: str) -> None:
+        if name == "training" and self.project.workspace.store.readings.sequence() < 0:
+            return  # the first ingest has yet to land
+        for job in self.lanes[name]:
+            if not job.run_if_due(self.project):
+                return  # the next depends on it
+
+    def stop_training(self) -> None:
+        """It saves its state, and the next attempt resumes."""
+        self.lanes["training"].clear()
+        for process in self._training:
+            process.send_signal(signal.SIGTERM)
+
+    def _forecast(self, task: Task, live: LiveModel, slot: pd.Timestamp) -> None:
+        workspace, export = self.project.workspace, self.project.config.schedule.export
+        outlook = live.outlook(clock.now() - pd.Timedelta(seconds=workspace.config.schedule.wait), exactly=False)
+        found = workspace.store.runs.find(task.name, outlook.origin)
+        inputs = outlook.recent.digest(outlook.origin), outlook.model.version
+        if found and (found[1].data_digest, found[1].model_version) == inputs:
+            run = workspace.store.runs.load(*found) if export else None
+        else:
+            workspace.store.runs.add(run := outlook.forecast())
+            log(
+                f"Task {task.name}: stored the forecast from {outlook.origin.isoformat()}, by model "
+                f"{outlook.model.version}."
+            )
+        if run and export:
+            name = export.replace("{task}", task.name).replace("{origin}", f"{outlook.origin:%Y%m%dT%H%MZ}")
+            outputs.write_frame(run.rows, workspace.folder / name, workspace.store.geo_segments())
+
+    def _retrain(self, task: Task, slot: pd.Timestamp) -> None:
+        """In a process of low priority that leaves a core free, so that no forecast waits for it."""
+        if not reason_to_retrain(self.project.workspace, task):
+            return
+        command = [sys.executable, "-P", "-m", "pipelines", "retrain", f"--project={self.project.folder}"]
+        command.append(f"--task={task.name}")
+        threads = {"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) - 1, 1))}
+        with subprocess.Popen(
+            command, env=threads | dict(os.environ), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as process:
+            if hasattr(os, "setpriority"):
+                os.setpriority(os.PRIO_PROCESS, process.pid, 10)
+            self._training = [process]
+            last = ""
+            for last in process.stdout or ():
+                log(last)
+        if process.returncode:
+            raise TrafficError(last.strip() or f"Training ended with status {process.returncode}.")
+
+
+def _log_ingest(report: IngestReport) -> None:
+    if report.files_read or report.findings.notes:
+        counts = (
+            f"{report.added:,} new rows, {report.corrected:,} corrections and "
+            f"{report.findings.rejected.total():,} rejected"
+        )
+        log(f"Ingested {counts}. {' '.join(report.findings.notes)}")
