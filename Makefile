@@ -54,9 +54,9 @@ bench: $(READY) .bench/venv/.installed ## Train and score beside the peers on th
 	$(BIN)/python -m benchmarks.studies $(DATA)
 	$(BIN)/python -m benchmarks.advice $(DATA)
 
-bench-speed: $(READY) ## Time ingest, serving, the live cycle and the map on generated data
+bench-speed: $(READY) ## Time every interface, the live cycle and the map on generated data; an hour; needs GNU time and wrk
 	$(BIN)/python -m benchmarks.ingest
-	$(BIN)/python -m benchmarks.serving
+	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.live
 	$(BIN)/python -m benchmarks.page
 

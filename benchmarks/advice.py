@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.data_sets import DataSet
-from benchmarks.tables import markdown
+from benchmarks.markdown import markdown
 from traffic_tfm import InputError
 from traffic_tfm.advice import routes
 from traffic_tfm.advice.alerts import congestion

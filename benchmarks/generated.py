@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from traffic_tfm import Project
+
 CORNER, BLOCK = (10, 45), 0.003  # longitude and latitude, in degrees
 SETTINGS = """timezone = "Europe/Rome"
 country = "IT"
@@ -69,3 +71,11 @@ def write_project(folder: Path, segments: int, days: int, step: str = "15min") -
     streets(segments).to_file(folder / "streets.gpkg")
     horizon = f"{12 * pd.Timedelta(step).seconds // 60}min"
     (folder / "traffic.toml").write_text(SETTINGS.format(step=step, horizon=horizon))
+
+
+def write_trained_project(folder: Path, segments: int, days: int, step: str = "15min") -> None:
+    write_project(folder, segments, days, step)
+    project = Project(folder)
+    project.ingest()
+    project.train(max_steps=200)
+    project.forecast()

@@ -1,10 +1,7 @@
 """Times `traffic-tfm ingest` on a generated CSV with local stamps, beside a plain pandas read of the same file."""
 
 import argparse
-import os
-import subprocess
 import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,6 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+
+from benchmarks.processes import COMMAND, measure
 
 SETTINGS = """timezone = "Europe/Berlin"
 step = "5min"
@@ -40,17 +39,6 @@ def generate(path: Path, rows: int, segments: int, by_segment: bool) -> None:
             pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(include_header=not start, quoting_style="none"))
 
 
-def measure(name: str, command: list[str], folder: Path) -> float:
-    """The whole process, start-up included."""
-    began = time.perf_counter()
-    _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL).pid, 0)
-    seconds = time.perf_counter() - began
-    if status:
-        sys.exit(f"{name} failed")
-    print(f"{name}: {seconds:.1f} s, {usage.ru_maxrss / 1e6:.2f} GB", flush=True)
-    return seconds
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
@@ -61,9 +49,8 @@ def main() -> None:
         folder = Path(scratch)
         generate(folder / "readings.csv", given.rows, given.segments, given.by_segment)
         (folder / "traffic.toml").write_text(SETTINGS)
-        ours = measure("ingest", [str(Path(sys.executable).with_name("traffic-tfm")), "ingest"], folder)
-        plain = measure("pandas", [sys.executable, "-c", PANDAS], folder)
-        print(f"ratio: {ours / plain:.2f}")
+        ours, plain = measure([COMMAND, "ingest"], folder), measure([sys.executable, "-c", PANDAS], folder)
+        print(f"ingest: {ours}\npandas: {plain}\nratio: {ours.seconds / plain.seconds:.2f}")
 
 
 if __name__ == "__main__":

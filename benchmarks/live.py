@@ -8,9 +8,7 @@ import re
 import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,7 +16,8 @@ import numpy as np
 import pandas as pd
 from fastapi import FastAPI
 
-from benchmarks.serving import COMMAND, generate, listening, volumes
+from benchmarks.generated import speeds, write_trained_project
+from benchmarks.processes import COMMAND, apart, listening, memory_gb
 from pipelines.timetable import Timetable
 from traffic_tfm import Project, clock
 from traffic_tfm.workflows.receive import ALL_TIME, Delivery, receive_observations
@@ -42,10 +41,6 @@ def load(address: str) -> tuple[float, str]:
     return float(re.findall(r"Requests/sec:\s+(\S+)", said)[0]), re.findall(r"99%\s+(\S+)", said)[0]
 
 
-def resident_gb() -> float:
-    return int(re.findall(r"VmRSS:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 2**20
-
-
 class Feed:
     def __init__(self, project: Project, segments: int) -> None:
         self.project, self.segments, self.timetable = project, segments, Timetable(project)
@@ -54,7 +49,7 @@ class Feed:
 
     def next_rows(self) -> pd.DataFrame:
         self.origin += STEP
-        return volumes(pd.DatetimeIndex([self.origin - STEP]), self.segments)
+        return speeds(pd.DatetimeIndex([self.origin - STEP]), self.segments)
 
     def cycle(self) -> tuple[float, float]:
         """Seconds to receive a step's readings and publish its run, and then to score."""
@@ -74,13 +69,13 @@ class Feed:
         The runs between are copies that are not scored.
         """
         store = self.project.workspace.store
-        run = store.runs.get("volume")
+        run = store.runs.get("speed")
         for step in range(1, steps + 1):
             if step % 24 == 0:
                 self.cycle()
                 self.project.compact()
                 continue
-            store.readings.add([self.next_rows().astype({"segment_id": "category"}).assign(old=False)], ALL_TIME)
+            store.readings.add([self.next_rows().assign(old=False)], ALL_TIME)
             times = {"origin": self.origin, "readings_until": self.origin, "created": clock.now()}
             rows = run.rows.assign(time=run.rows["time"] + (self.origin - run.info.origin))
             store.runs.add(replace(run, info=replace(run.info, live=False, **times), rows=rows))
@@ -88,14 +83,18 @@ class Feed:
 
     def measure(self, label: str) -> None:
         cycles = np.array([self.cycle() for _ in range(14)])[2:]
-        with listening([COMMAND, "serve", "-p", self.project.folder]) as address:
+        with listening([COMMAND, "serve", "-p", self.project.folder]) as (address, _):
             rate, p99 = load(address)
-        with listening([sys.executable, "-m", "uvicorn", "benchmarks.live:bare", "--log-level", "warning"]) as address:
+        with listening([sys.executable, "-m", "uvicorn", "benchmarks.live:bare", "--log-level", "warning"]) as (
+            address,
+            _,
+        ):
             bare_rate, _ = load(address)
         print(
             f"{label}: cycle {np.median(cycles[:, 0]):.2f} s (longest {cycles[:, 0].max():.2f}), scoring "
             f"{np.median(cycles[:, 1]):.2f} s, "
-            f"{resident_gb():.2f} GB; API {rate:,.0f} a second, {rate / bare_rate:.2f} of a bare handler, p99 {p99}",
+            f"{memory_gb('VmRSS'):.2f} GB; API {rate:,.0f} a second, {rate / bare_rate:.2f} of a bare "
+            f"handler, p99 {p99}",
             flush=True,
         )
 
@@ -114,8 +113,7 @@ def main() -> None:
     parser.add_argument("--days", type=float, default=7)
     given = parser.parse_args()
     with TemporaryDirectory() as scratch:
-        with ProcessPoolExecutor(1, get_context("spawn")) as apart:  # so that training's memory is not counted
-            apart.submit(generate, Path(scratch), given.segments, "5min", "1h").result()
+        apart(write_trained_project, Path(scratch), given.segments, 35, "5min")
         run(Path(scratch), given.segments, given.days)
 
 

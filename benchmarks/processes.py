@@ -6,14 +6,19 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
+from typing import TypeVar
 
 import httpx
 
 COMMAND = str(Path(sys.executable).with_name("traffic-tfm"))
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -28,19 +33,24 @@ class Cost:
 
 
 def measure(command: list[str], folder: Path) -> Cost:
-    """The whole process, start-up included."""
-    began = time.perf_counter()
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
-        said = tuple((time.perf_counter() - began, line) for line in process.stderr)
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    """The whole process, start-up included. GNU time starts it, so that its peak memory does not include ours."""
+    began, timed = time.perf_counter(), ["/usr/bin/time", "--format=%M", *command]
+    with subprocess.Popen(timed, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        *said, (seconds, peak_kb) = [(time.perf_counter() - began, line) for line in process.stderr]
+    if process.returncode:
         sys.exit(f"{command} failed:\n" + "".join(line for _, line in said))
-    return Cost(time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9, said)
+    return Cost(seconds, int(peak_kb) * 1024 / 1e9, tuple(said))
 
 
 def memory_gb(kind: str, pid: int | str = "self") -> float:
     """`kind` is VmRSS for now, or VmHWM for the peak."""
     return int(re.findall(rf"{kind}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) * 1024 / 1e9
+
+
+def apart(work: Callable[..., T], *arguments: object) -> T:
+    """In a fresh process, which starts with nothing loaded and leaves no memory in use."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
 
 
 @contextmanager

@@ -7,10 +7,8 @@ import secrets
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import count
-from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,13 +17,13 @@ import pandas as pd
 
 from benchmarks.generated import BLOCK, CORNER, side, speeds, write_project
 from benchmarks.markdown import markdown
-from benchmarks.processes import COMMAND, Cost, listening, measure, memory_gb
+from benchmarks.processes import COMMAND, Cost, apart, listening, measure, memory_gb
 from traffic_tfm import Project
 
-SIZES = ["100x35", "1000x365", "10000x365", "100000x35"]
+SIZES = ["100x35", "1000x365", "10000x365", "10000x35", "100000x35"]
 STEP, TRAINING_STEPS = pd.Timedelta("15min"), 400
 
-Costs = Iterator[tuple[str, Cost]]
+Costs = Iterator[tuple[str, Cost | str]]
 
 
 def far_corner(segments: int) -> tuple[float, float]:
@@ -107,7 +105,7 @@ def calls(folder: Path, segments: int) -> Costs:
 
 
 def routes(folder: Path, segments: int) -> Costs:
-    """The median of three requests. The first request, where it is far slower, has a row of its own."""
+    """The median of three requests. The one before them is in brackets where it was far slower."""
     key, origin, one = secrets.token_hex(16), next_origin(folder), {"segment_id": "S1"}
     rain, numbers = {"scenario": {"weather": {"rain_mm_per_h": 2}}}, count()
     box = f"{CORNER[0]},{CORNER[1]},{CORNER[0] + 5 * BLOCK},{CORNER[1] + 5 * BLOCK}"
@@ -159,9 +157,9 @@ def routes(folder: Path, segments: int) -> Costs:
         }
         for name, request in requests.items():
             first, *later = (timed(lambda request=request: request().raise_for_status()) for _ in range(4))
-            yield name, Cost(statistics.median(later))
-            yield f"{name}, the first time", Cost(first)
-        yield "The server's peak", Cost(time.perf_counter() - began, memory_gb("VmHWM", pid))
+            usual = Cost(statistics.median(later))
+            yield name, f"{usual} ({Cost(first)})" if first > 2 * usual.seconds + 0.1 else usual
+        yield "The server's peak memory", f"{memory_gb('VmHWM', pid):.1f} GB"
 
 
 PARTS = {"building": building, "commands": commands, "calls": calls, "routes": routes}
@@ -173,12 +171,6 @@ def run_part(part: str, folder: Path, segments: int) -> dict[str, str]:
         print(f"{folder.name}: {name}: {cost}", flush=True)
         found[name] = str(cost)
     return found
-
-
-def apart(work: Callable[..., object], *arguments: object) -> object:
-    """In a fresh process, since a child's peak memory starts from its parent's."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(work, *arguments).result()
 
 
 def main() -> None:

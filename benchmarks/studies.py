@@ -20,7 +20,8 @@ import torch
 
 from benchmarks.data_sets import RESULTS, SPAN_STRIDE, DataSet
 from benchmarks.entrants import PRODUCT
-from benchmarks.tables import errors, markdown
+from benchmarks.markdown import markdown
+from benchmarks.tables import errors
 from traffic_tfm.evaluation.evaluate import evaluate
 from traffic_tfm.forecasting.model import Model, load_network
 from traffic_tfm.forecasting.predict import Request, predict

@@ -1,6 +1,5 @@
 """The FastAPI application."""
 
-from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -9,7 +8,7 @@ from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
-from service.metrics import CountReplies, Metrics
+from service.metrics import CountReplies, Metrics, reply_counter
 from service.problems import PROBLEM, add_problem_handlers
 from service.routes import advice, feed, forecasts, health, network, ogc, page
 from service.security import Access, Guard
@@ -20,7 +19,7 @@ from traffic_tfm.workflows.champion import watching_registry
 
 def create_app(project: Project, host: str = "127.0.0.1") -> FastAPI:
     """`host` is the address that the server listens on: any but loopback needs the key."""
-    access, replies = Access.on(host), Counter[int]()
+    access, replies = Access.on(host), reply_counter()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -37,7 +36,7 @@ def create_app(project: Project, host: str = "127.0.0.1") -> FastAPI:
         app.include_router(
             routes.router,
             responses={"4XX": PROBLEM},
-            dependencies=[Depends(HTTPBearer(auto_error=False))] * access.is_public,
+            dependencies=[Depends(HTTPBearer(auto_error=False))] if access.is_public else [],
         )
     app.include_router(health.probes)
 

@@ -14,10 +14,10 @@ import shapely
 from service import schemas
 from traffic_tfm import NotFoundError, outputs
 from traffic_tfm.errors import some
-from traffic_tfm.store.runs import STALE_STEPS, Run
+from traffic_tfm.store.runs import Run
 from traffic_tfm.task import Task
 
-CHUNK_SEGMENTS = 200  # encoding holds Python's lock, so reads get their turn between chunks
+CHUNK_SEGMENTS = 200  # are encoded together, when one of them is first asked for
 
 
 @dataclass(frozen=True)
@@ -54,15 +54,19 @@ class HeldRun:
             exclude={"age_s", "stale"}
         )[:-1]
         self._origin = run.info.origin.isoformat()
+        self._chunks: dict[int, list[bytes]] = {}
 
-    @cached_property
-    def encoded(self) -> list[bytes]:
-        """By place: each segment's rows as JSON objects, joined by commas."""
-        rows, size, encoded = self.run.rows, CHUNK_SEGMENTS * self.steps, []
-        for start in range(0, len(rows), size):
-            lines = outputs.to_json(rows[start : start + size], lines=True).encode().splitlines()
-            encoded += [b",".join(lines[first : first + self.steps]) for first in range(0, len(lines), self.steps)]
-        return encoded
+    def is_encoded(self, segment_id: str) -> bool:
+        return segment_id in self.places and self.places[segment_id] // CHUNK_SEGMENTS in self._chunks
+
+    def _encoded(self, place: int) -> bytes:
+        """A segment's rows as JSON objects, joined by commas."""
+        chunk, within = divmod(place, CHUNK_SEGMENTS)
+        if chunk not in self._chunks:
+            size, steps = CHUNK_SEGMENTS * self.steps, self.steps
+            lines = outputs.to_json(self.run.rows[chunk * size : (chunk + 1) * size], lines=True).encode().splitlines()
+            self._chunks[chunk] = [b",".join(lines[first : first + steps]) for first in range(0, len(lines), steps)]
+        return self._chunks[chunk][within]
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -103,16 +107,15 @@ class HeldRun:
         return self.run.rows.take((np.array(places, int)[:, None] * self.steps + np.arange(self.steps)).ravel())
 
     def headers(self) -> dict[str, str]:
-        age_s = self.run.info.age_s()
         return {
             "Forecast-Origin": self._origin,
             "Forecast-Model-Version": self.run.info.model_version,
-            "Forecast-Age-Seconds": str(age_s),
-            "Forecast-Stale": "true" if age_s > STALE_STEPS * self.task.step_s else "false",
+            "Forecast-Age-Seconds": str(self.run.info.age_s()),
+            "Forecast-Stale": "true" if self.run.info.is_stale(self.task.step_s) else "false",
         }
 
     def json(self, places: Sequence[int] | None, headers: dict[str, str], more: dict[str, Any] | None = None) -> bytes:
-        rows = b",".join(self.encoded if places is None else [self.encoded[place] for place in places])
+        rows = b",".join(map(self._encoded, range(len(self.places)) if places is None else places))
         return self.json_with(
             b'%s"forecasts":[%s]' % (f"{json.dumps(more)[1:-1]},".encode() if more else b"", rows), headers
         )

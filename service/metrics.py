@@ -1,11 +1,11 @@
 """Prometheus metrics. All but the request counts are read from the store, so they cover the scheduler too."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pandas as pd
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client import Counter
+from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -31,7 +31,7 @@ BY_JOB = {
 @dataclass(frozen=True, eq=False)
 class Metrics(Collector):
     project: Project
-    replies: Counter[int]
+    replies: Counter
 
     def collect(self) -> Iterator[Metric]:
         # Prometheus itself sets the label `job`.
@@ -41,25 +41,26 @@ class Metrics(Collector):
                 for key, value in table[column].dropna().items():
                     gauge.add_metric([str(key)], value.timestamp() if isinstance(value, pd.Timestamp) else float(value))
                 yield gauge
-        replies = CounterMetricFamily("traffic_tfm_http_replies", "By status.", labels=["status"])
-        for status, count in list(self.replies.items()):
-            replies.add_metric([str(status)], count)
-        yield replies
+        yield from self.replies.collect()
+
+
+def reply_counter() -> Counter:
+    return Counter("traffic_tfm_http_replies", "By status.", ["status"], registry=None)
 
 
 @dataclass(frozen=True)
 class CountReplies:
     app: ASGIApp
-    replies: Counter[int]
+    replies: Counter
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def counting(message: Message) -> None:
             if "status" in message:
-                self.replies[message["status"]] += 1
+                self.replies.labels(message["status"]).inc()
             await send(message)
 
         try:
             await self.app(scope, receive, counting)
         except Exception:
-            self.replies[500] += 1
+            self.replies.labels(500).inc()
             raise

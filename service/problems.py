@@ -10,12 +10,21 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from traffic_tfm.errors import InputError, NoModelError, NotFoundError, TooLargeError, TrafficError, UnavailableError
+from traffic_tfm.errors import (
+    DamagedModelError,
+    InputError,
+    NoModelError,
+    NotFoundError,
+    TooLargeError,
+    TrafficError,
+    UnavailableError,
+)
 
 MEDIA_TYPE = "application/problem+json"
 STATUSES = {
     NotFoundError: 404,
     TooLargeError: 413,
+    DamagedModelError: 503,
     InputError: 422,
     NoModelError: 409,
     UnavailableError: 503,
@@ -42,13 +51,18 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
 
 
 def add_problem_handlers(app: FastAPI) -> None:
+    def answer(request: Request, status: int, detail: str) -> JSONResponse:
+        is_ogc = request.url.path.startswith("/ogc")  # whose standard demands 400
+        return problem(400 if status == 422 and is_ogc else status, detail)
+
     @app.exception_handler(TrafficError)
-    def library_error(_: Request, error: TrafficError) -> JSONResponse:
-        return problem(next(status for kind, status in STATUSES.items() if isinstance(error, kind)), str(error))
+    def library_error(request: Request, error: TrafficError) -> JSONResponse:
+        return answer(request, next(status for kind, status in STATUSES.items() if isinstance(error, kind)), str(error))
 
     @app.exception_handler(RequestValidationError)
-    def invalid_request(_: Request, error: RequestValidationError) -> JSONResponse:
-        return problem(422, "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10]))
+    def invalid_request(request: Request, error: RequestValidationError) -> JSONResponse:
+        faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:10]]
+        return answer(request, 422, "; ".join(faults))
 
     @app.exception_handler(HTTPException)
     def http_error(_: Request, error: HTTPException) -> JSONResponse:

@@ -76,6 +76,8 @@ class State:
 
     def run(self, task: Task, origin: pd.Timestamp | None = None) -> HeldRun:
         """The newest also shows closures that have become known since it was made."""
+        if origin and (newest := self.store.runs.find(task.name)) and newest[1].origin == origin:
+            origin = None
         runs, kind = self.store.runs, (task.name, origin is not None)
 
         def load() -> HeldRun:
@@ -83,7 +85,6 @@ class State:
             held = self._runs[kind].get(run_id, lambda: HeldRun(runs.load(run_id, info), task))
             if not origin and (marked := with_closures(held.run, self.store.all_events(), task.step_s)) is not held.run:
                 held = HeldRun(marked, task)
-            held.encoded  # noqa: B018  (here, and not later on the event loop)
             return held
 
         return self._listed[kind].get((*(table.stamp(RECHECK_S) for table in self._behind_runs), origin), load)

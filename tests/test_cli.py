@@ -1,10 +1,12 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 
 from tests.making import cli, readings, write
+from traffic_tfm import InputError
 
 
 def files_of(folder):
@@ -95,3 +97,22 @@ def test_help_status_and_stored_forecasts_import_no_model_library(trained):
         "print(sorted({'torch', 'lightning', 'mlflow'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, trained.folder], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ("[schedule]\nwait = 30", "`schedule.wait`: 30 is not a duration"),
+        (
+            '[[observations]]\npaths = "x"\ntimezone = "Mars"',
+            "`observations.timezone` (number 2): 'Mars' is not a time zone",
+        ),
+        (
+            '[schedule]\nexport = "all.csv"\n[[tasks]]\nname = "b"\nmeasure = "speed"\nstep = "1h"\nhorizon = "1h"',
+            "Put {task}",
+        ),
+    ],
+)
+def test_a_wrong_setting_is_named(project_of, setting, words):
+    with pytest.raises(InputError, match=re.escape(words)):
+        project_of({}, more=setting)

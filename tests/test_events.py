@@ -86,3 +86,51 @@ def test_works_that_are_over_stay_when_a_feed_drops_them_and_cancelled_ones_go(w
     project.ingest()
     write(project.folder, {"e.csv": header + planned, "obs2.csv": readings(["east"], 1, "2024-05-02T00:00Z")})
     assert events(project, "event_id", "announced") == [["over", ""], ["planned", pd.Timestamp("2024-05-01T00:00Z")]]
+
+
+def feed(*features):
+    return {"feed_info": {}, "type": "FeatureCollection", "features": features}
+
+
+def test_wzdx_zones_that_are_cancelled_done_early_or_broken_close_nothing_and_hold_up_no_other(with_events):
+    line, shut = [[13.402, 52.5], [13.408, 52.5]], {"vehicle_impact": "all-lanes-closed"}
+    done = zone("b", "LineString", line, event_status="completed", **shut)
+    done["properties"]["core_details"]["update_date"] = "2024-04-28T10:00:00Z"
+    features = [
+        zone("a", "LineString", line, event_status="cancelled", **shut),
+        done,
+        zone("c", "LineString", line[:1], **shut),
+        zone("d", "Point", None, **shut) | {"geometry": None},
+        zone("e", "MultiPoint", [line[0]] * 2, lanes=[{"type": "general", "status": "closed"}]),
+    ]
+    found = events(with_events(feed(*features), "feed.geojson"), "segment_id", "impact", "end")
+    assert [[segment, impact, end.hour] for segment, impact, end in found] == [
+        ["east", 0, 12],
+        ["east", 1, 10],
+        ["", 1, 12],
+        ["", 1, 12],
+        ["east", 1, 12],
+    ]
+
+
+def test_a_feed_with_an_overdue_zone_keeps_the_past_of_those_that_it_drops(with_events):
+    line = [[13.402, 52.5], [13.408, 52.5]]
+    overdue = zone("overdue", "LineString", line, start_date="2024-03-01T00:00:00Z", end_date="2024-03-02T00:00:00Z")
+    early = zone("early", "LineString", line, start_date="2024-04-29T00:00:00Z", end_date="2024-06-01T00:00:00Z")
+    project = with_events(feed(overdue, zone("over", "LineString", line), early), "feed.geojson")
+    project.ingest()
+    write(project.folder, {"feed.geojson": feed(overdue)})
+    assert [(name, f"{end:%m-%d}") for name, end in events(project, "event_id", "end")] == [
+        ("overdue", "03-02"),
+        ("over", "04-28"),
+        ("early", "05-01"),  # where the readings end
+    ]
+
+
+def test_nightly_works_under_one_id_keep_every_night(with_events):
+    nights = "".join(f"7,east,2024-04-{day} 22:00,2024-04-{day + 1} 05:00\n" for day in (22, 23, 24))
+    assert [start.day for [start] in events(with_events("event_id,segment_id,start,end\n" + nights), "start")] == [
+        22,
+        23,
+        24,
+    ]

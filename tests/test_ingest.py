@@ -7,7 +7,6 @@ import pytest
 
 from tests.making import readings, stored, write
 from traffic_tfm import InputError, Project
-from traffic_tfm.sequences import build
 from traffic_tfm.sequences.load import History
 from traffic_tfm.store.tables import Table
 from traffic_tfm.workflows.ledger import Ledger
@@ -128,7 +127,7 @@ def test_the_report_names_gaps_dead_sensors_and_ids_without_geometry_as_text(pro
 def test_a_panel_past_the_limit_is_refused_before_it_is_made(project_of, monkeypatch):
     project = project_of({"obs.csv": readings()})
     project.ingest()
-    monkeypatch.setattr(build, "MAX_CELLS", 100)
+    monkeypatch.setattr("traffic_tfm.sequences.load.MAX_CELLS", 100)
     with pytest.raises(InputError, match="pass the limit"):
         History.of(project.workspace.store, project.config, project.config.task()).panel()
 
@@ -181,3 +180,22 @@ def test_changed_settings_replace_every_earlier_version_of_a_growing_file(projec
 def test_an_empty_file_or_an_outage_does_not_hold_up_the_others(project_of):
     project = project_of({"obs1.csv": "", "obs2.csv": one(-1), "obs3.csv": one(5)}, zone="UTC")
     assert stored(project) == [("a", T, 5)]
+
+
+def test_the_report_on_a_large_store_covers_what_is_new_and_the_newest_days(project_of, monkeypatch):
+    monkeypatch.setattr("traffic_tfm.quality.coverage.LOOKED_AT", 1)
+    project = project_of({"obs.csv": readings(days=10)})
+    assert "480 readings on 2 segments, 2024-04-21 00:00" in str(project.ingest())
+    again = str(project.ingest())
+    assert "192 readings on 2 segments, 2024-04-27 00:00" in again
+    assert "Coverage 100.0%" in again
+    assert "Earlier readings, from 2024-04-21" in again
+
+
+def test_a_file_that_was_only_touched_is_hashed_once(project_of, monkeypatch):
+    project = project_of({"obs.csv": readings()})
+    project.ingest()
+    os.utime(project.folder / "obs.csv", (1e9, 1e9))
+    project.ingest()
+    monkeypatch.delattr("hashlib.file_digest")
+    assert project.ingest().files_unchanged == 1

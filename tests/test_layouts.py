@@ -148,3 +148,18 @@ def test_a_lane_that_a_later_file_lacks_is_missing_until_it_has_been_gone_for_a_
         project.ingest()
         (project.folder / name).write_text(f"{header}a,1,{time},100\n")
     assert stored(project) == [("a", T, 200), ("a", "2024-05-21 08:00", 100)]
+
+
+def test_a_lane_that_is_removed_within_one_file_stops_counting_after_a_week(project_of):
+    rows = [f"a,{lane},2024-05-{day:02} 08:00,100" for day in range(1, 12) for lane in (1, 2) if lane == 1 or day <= 2]
+    project = project_of({"obs.csv": "\n".join(["segment_id,lane,time,volume", *rows])}, 'lane = "lane"', zone="UTC")
+    assert [(int(time[8:10]), count) for _, time, count in stored(project)] == [
+        (1, 200),
+        (2, 200),
+        (10, 100),
+        (11, 100),
+    ]
+
+
+def test_an_impossible_speed_in_one_lanes_column_is_rejected_and_not_averaged(read):
+    assert read(f"segment_id,time,v1,v2\na,{T},255,90\n", 'speed = ["v1", "v2"]', "speed") == [("a", T, 90)]

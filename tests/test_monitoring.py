@@ -133,7 +133,7 @@ def test_rollback_walks_back_and_the_api_follows_an_alias_without_a_failed_reque
         assert serving() == "2"
         tracker.client.set_registered_model_alias(first.name, "champion", "3")
         wait_for(lambda: serving() == "3")
-        assert cli(capsys, "rollback", "-p", copied.folder)[:2] == (0, "Version 2 is the champion again.\n")
+        assert cli(capsys, "rollback", "-p", copied.folder)[:2] == (0, "Version 2 is the champion of speed again.\n")
         assert (copied.rollback(), serving(), tracker.champion("speed")) == ("1", "1", "1")
     with pytest.raises(InputError, match="first champion"):
         copied.rollback()

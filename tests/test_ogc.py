@@ -4,7 +4,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from service.app import create_app
-from tests.making import free_port, running, wait_for
+from tests.making import KEY, free_port, running, wait_for
 
 ITEMS = "/ogc/collections/forecasts/items"
 
@@ -36,16 +36,17 @@ def test_gdal_loads_segments_and_forecasts_page_by_page(trained, city):
         ("2024-06-12T06:15:00Z/2024-06-12T07:00:00Z", 4),
         ("../2024-06-12T06:15:00Z", 2),
         ("2030-01-01T00:00:00Z/..", 0),
+        ("0000-01-01T00:00:00Z/2024-06-12t06:15:00z", 2),
+        ("2024-06-12T08:30:00Z/9999-12-31T00:00:00Z", 2),
     ],
 )
 def test_datetime_selects_the_steps_that_it_touches(client, period, steps):
     assert client.get(ITEMS, params={"datetime": period}).json()["numberMatched"] == 24 * steps
 
 
-def test_paging_stays_with_its_run_and_a_feature_has_its_own_address(client):
+def test_the_last_page_has_no_next_link_and_a_feature_has_its_own_address(client):
     page = client.get(ITEMS, params={"limit": 280}).json()
     [following] = [link["href"] for link in page["links"] if link["rel"] == "next"]
-    assert "origin=2024-06-12T06" in following
     last = client.get(following).json()
     assert (last["numberReturned"], [link["rel"] for link in last["links"]]) == (8, ["self"])
     feature = last["features"][0]
@@ -54,7 +55,7 @@ def test_paging_stays_with_its_run_and_a_feature_has_its_own_address(client):
     assert [
         client.get(path).status_code
         for path in (f"{ITEMS}/nothing", "/ogc/collections/nothing", f"{ITEMS}?datetime=soon")
-    ] == [404, 404, 422]
+    ] == [404, 404, 400]
 
 
 @pytest.mark.parametrize(
@@ -62,3 +63,19 @@ def test_paging_stays_with_its_run_and_a_feature_has_its_own_address(client):
 )
 def test_every_kind_of_box_in_the_standard_is_taken(client, bbox, found):
     assert client.get("/ogc/collections/segments/items", params={"bbox": bbox}).json()["numberMatched"] == found
+
+
+def test_later_pages_show_a_new_closure_and_stay_with_their_run(copied):
+    client = TestClient(create_app(copied), "http://localhost")
+    links = client.get(ITEMS, params={"limit": 276}).json()["links"]
+    [following] = [link["href"] for link in links if link["rel"] == "next"]
+
+    def last_segment(name):
+        return {feature["properties"][name] for feature in client.get(following).json()["features"]}
+
+    [segment], [origin] = last_segment("segment_id"), last_segment("origin")
+    closure = {"segment_id": segment, "start": origin, "end": None, "impact": 1}
+    client.post("/v1/events", json=[closure], headers=KEY).raise_for_status()
+    assert last_segment("closed") == {True}
+    copied.forecast("speed", origin="2024-06-12T06:15Z")
+    assert last_segment("origin") == {origin}

@@ -208,3 +208,19 @@ def test_the_mlflow_command_shows_the_projects_models(copied):
             "path": "plots/interval_coverage.png",
         }
         assert httpx.get(f"{address}/get-artifact", params=query).content.startswith(b"\x89PNG")
+
+
+def test_rollbacks_retrace_the_champions_even_where_one_served_twice(copied):
+    copied.train("speed", max_steps=2)
+    copied.promote(2)
+    copied.promote(1)
+    assert [copied.rollback(), copied.rollback()] == ["2", "1"]
+    with pytest.raises(InputError, match="first champion"):
+        copied.rollback()
+
+
+def test_without_local_copies_the_registrys_champion_serves_and_nothing_is_trained(copied):
+    for ask in (copied.run, lambda: copied.what_if(rain=1).rows):
+        shutil.rmtree(copied.folder / "models")
+        assert set(ask()["model_version"]) == {"1"}
+    assert str(copied.workspace.tracker.version("speed", "latest").version) == "1"

@@ -50,9 +50,7 @@ def test_an_input_that_training_never_showed_does_not_pass_as_no_effect(client, 
     assert reply["unseen_input"]
     assert "never saw" in reply["notes"][0]
     assert {row["difference"] for row in reply["forecasts"]} == {None}
-    assert all(
-        "unseen_input" in line for line in ask(client, scenario, format="csv", segment_id=ROAD).text.splitlines()[1:]
-    )
+    assert ask(client, scenario, format="csv", segment_id=ROAD).text.count("unseen_input") == 12
 
 
 def test_more_rain_than_training_showed_is_called_a_guess(client):

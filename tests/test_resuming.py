@@ -1,18 +1,20 @@
 """Runs that start from other weights, are interrupted, or use several devices."""
 
 import os
+import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
 from tests.making import COMMAND, free_port, make_panel, noise, readings, write
-from traffic_tfm import InputError
+from traffic_tfm import InputError, StoppedError
 from traffic_tfm.sequences.spans import cut_spans
 from traffic_tfm.training.fit import fit
-from traffic_tfm.training.fitted import FitOptions
+from traffic_tfm.training.fitted import FitOptions, Lineage, starting_from
 
 RECORD_SAMPLES = """
 import sys, torch
@@ -128,3 +130,44 @@ def test_two_devices_make_one_run_and_one_version(project_of):
     [run] = client.search_runs([client.get_run(trained.run_id).info.experiment_id])
     assert (run.data.params["devices"], trained.version) == ("2", "1")
     assert load_file(next(project.folder.glob("models/task/1-*/weights.safetensors")))["head.mix.weight"].any()
+
+
+def test_weights_that_saw_the_future_of_a_few_of_many_roads_are_refused():
+    many = make_panel(noise(400, 300), horizon=3)
+    earlier = Lineage.of(many, cut_spans(many), 0)
+    new = replace(earlier, segments=["s0123", "other"], train_end="2024-01-02T00:00:00+00:00")
+    with pytest.raises(InputError, match="was trained on these segments"):
+        starting_from(earlier, new, FitOptions())
+    lineage, _ = starting_from(replace(earlier, seen=earlier.seen | {"rain": 3}), earlier, FitOptions())
+    assert lineage.seen["rain"] == 3
+
+
+def test_a_run_that_is_interrupted_between_checks_skips_no_step(tmp_path):
+    panel, options, steps = make_panel(noise(400, 2), horizon=3), FitOptions(max_steps=50), []
+
+    def count(_, check):
+        steps.extend([] if check else [1])
+
+    def interrupt(done, check):
+        count(done, check)
+        if len(steps) == 7:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    with pytest.raises(StoppedError):
+        fit(panel, cut_spans(panel), options, interrupt, checkpoint=tmp_path / "run.ckpt")
+    resumed = fit(panel, cut_spans(panel), options, count, checkpoint=tmp_path / "run.ckpt")
+    assert len(steps) == resumed.curve[-1]["step"] > 7
+
+
+@pytest.mark.slow
+def test_two_devices_stop_on_sigterm_and_resume(project_of):
+    project = project_of({"obs.csv": readings(days=30)})
+    project.ingest()
+    command = [COMMAND, "train", "-p", project.folder, "--max-steps", "60", "--devices", "2"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if "step 18" in line)
+        process.terminate()
+        assert "Repeat the command to resume" in process.stderr.read()
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "step 12" not in said
+    assert "step 60" in said

@@ -114,3 +114,16 @@ def test_points_link_by_distance_unless_there_is_an_edge_list(ingested):
 def test_a_thousands_separator_in_a_length_is_not_a_decimal_mark(ingested):
     project = ingested("r.csv", 'segment_id,length_m\n007,"2,100"\nb,830.5')
     assert project.segments()["length_m"].tolist() == [2100, 830.5]
+
+
+def test_an_edit_to_a_shapefiles_attributes_is_ingested(project_of):
+    project = project_of({"obs.csv": readings()}, more='[[segments]]\npaths = "roads.shp"')
+    roads = gpd.GeoDataFrame(
+        {"segment_id": ["a"], "name": ["Old Road"]}, geometry=[shapely.Point(13.4, 52.5)], crs=4326
+    )
+    roads.to_file(project.folder / "roads.shp")
+    project.ingest()
+    attributes = project.folder / "roads.dbf"
+    attributes.write_bytes(attributes.read_bytes().replace(b"Old Road", b"New Road"))
+    project.ingest()
+    assert project.segments()["name"][0] == "New Road"

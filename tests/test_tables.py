@@ -54,6 +54,7 @@ SAVED = {
     "archive.zip": zipped(readme_txt="About these files", counts_csv=CLEAN),
     "book.xlsx": workbook(Notes=pd.DataFrame({"about": ["these counts"]}), Counts=FRAME),
     "typed.parquet": FRAME.set_index("time").to_parquet(),
+    "reply.json": '{"errors": [], "data": ' + FRAME.to_json(orient="records", date_format="iso") + "}",
     "lines.jsonl": FRAME.to_json(orient="records", lines=True, date_format="iso"),
 }
 

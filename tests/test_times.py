@@ -4,6 +4,7 @@ import pytest
 
 from tests.making import stored
 from traffic_tfm import InputError
+from traffic_tfm.instants import as_times, to_utc
 from traffic_tfm.sources import times
 
 HEADER = "segment_id,time,volume\n"
@@ -19,7 +20,7 @@ def clock(project):
 
 def utc(texts, zone="Europe/Berlin", order=None):
     stamps = times.parse_stamps(pd.Index(texts), zone, "file", order)
-    return times.as_times(times.to_utc(stamps.wall, stamps.offset, zone)[0])
+    return as_times(to_utc(stamps.wall, stamps.offset, zone)[0])
 
 
 @pytest.mark.parametrize(

@@ -134,3 +134,10 @@ def test_a_forecast_from_the_end_of_the_readings_sees_the_newest_weather_and_ear
     panel = History.of(project.workspace.store, project.config, project.config.task()).panel()
     origins = ("2019-04-01T23:00Z", "2019-04-02T00:00Z")
     assert [known_at(panel, origin, "2019-04-02T01:00Z", "precipitation_mm_per_h") for origin in origins] == [0, 2]
+
+
+@pytest.mark.parametrize("current", ["", "time,temperature_2m (°F)\n2019-04-01T09:15,50\n\n"])
+def test_only_the_hourly_section_of_an_open_meteo_csv_is_read(with_weather, current):
+    daily = "\ntime,temperature_2m_max (°F),precipitation_sum (inch)\n2019-04-01,60,3\n"
+    project, _ = with_weather(OPEN_METEO.replace("time,temp", current + "time,temp") + daily)
+    assert project.weather()["precipitation_mm"].sum() == pytest.approx(2.54)

@@ -2,8 +2,10 @@
 
 import tomllib
 import zoneinfo
+from collections.abc import Callable
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -23,30 +25,47 @@ from traffic_tfm.task import (
 CONFIG_NAME = "traffic.toml"
 OWN_FOLDERS = ("store", "models", "mlflow", "reports", "cache")
 
+T = TypeVar("T")
+
 
 def check_zone(name: str) -> str:
     try:
         zoneinfo.ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        close = suggest(name, sorted(zoneinfo.available_timezones()))
-        hint = close if close.startswith("Did") else "Use a name such as Europe/Berlin or America/Chicago."
+        close = get_close_matches(name, sorted(zoneinfo.available_timezones()), n=1, cutoff=0.7)
+        hint = f"Did you mean {close[0]!r}?" if close else "Use a name such as Europe/Berlin or America/Chicago."
         raise InputError(f"{name!r} is not a time zone. {hint}") from None
     return name
 
 
-def _checked_step(seconds: int) -> int:
-    check_step(seconds)
+def _parse_step(text: str) -> int:
+    check_step(seconds := parse_duration(text))
     return seconds
+
+
+def _placed(check: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Pydantic adds the setting's name to a ValueError only."""
+
+    def checked(value: Any) -> T:
+        try:
+            return check(value)
+        except InputError as error:
+            raise ValueError(str(error)) from None
+
+    return checked
 
 
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-Zone = Annotated[str, AfterValidator(check_zone)]
-Seconds = Annotated[int, BeforeValidator(parse_duration)]
-Step = Annotated[Seconds, AfterValidator(_checked_step)]
-Names = Annotated[list[str], BeforeValidator(_listed)]
+OneOrMore = Annotated[list[T], BeforeValidator(_listed)]
+Names = OneOrMore[str]
+Zone = Annotated[str, AfterValidator(_placed(check_zone))]
+Seconds = Annotated[int, BeforeValidator(_placed(parse_duration))]
+Step = Annotated[int, BeforeValidator(_placed(_parse_step))]
+SafeName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]  # for folders and registered models
+DayKind = Literal["holiday", "school", "special", "working"]
 DateOrder = Literal["day-first", "month-first"]
 
 
@@ -66,7 +85,9 @@ class Source(Settings):
     """Files that share a layout. Column names match whatever their case, accents and punctuation."""
 
     paths: Names = []
-    url: Annotated[str, Field(pattern=r"^https?://[^/\s]\S*$")] | None = None
+    url: Annotated[str, Field(pattern=r"^https?://(\S*@)?([^/:\s]+|\[[\da-fA-F:]+\])(:\d{1,5})?([/?]\S*)?$")] | None = (
+        None
+    )
     token_variable: str | None = None  # the environment variable with the URL's bearer token
     sheet: str | None = None
     header: list[str] = []
@@ -124,6 +145,8 @@ class ObservationSource(Source):
     def _wide_layouts_name_their_measure(self) -> Self:
         if self.layout != "long" and not self.measure:
             raise ValueError(f'layout "{self.layout}" needs `measure`, one of {", ".join(MEASURES)}.')
+        if self.layout == "long" and (self.measure or self.columns or self.ignore):
+            raise ValueError('`measure`, `columns` and `ignore` need a `layout`. Or name a column: volume = "count".')
         return self
 
     @property
@@ -164,7 +187,7 @@ class LinkSource(Source):
 
 class WeatherSource(Source):
     time: Names = ["time"]
-    stamps: Literal["start", "end"] = "start"
+    stamps: Literal["start", "end"] | None = None
     issued: str | None = None
     station: Names = []
     latitude: str | None = None
@@ -189,7 +212,7 @@ class EventSource(Located):
 
 
 class CalendarSource(Source):
-    kind: Literal["holiday", "school", "special", "working"] = "holiday"
+    kind: DayKind = "holiday"
     date: str = "date"
     end: str | None = None
     name: str | None = None
@@ -205,8 +228,7 @@ class OpenMeteo(Settings):
 
 
 class TaskSettings(Settings):
-    # The name becomes a folder and a registered model.
-    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")
+    name: SafeName
     measure: Measure
     step: Step
     horizon: Seconds
@@ -238,7 +260,7 @@ class Map(Settings):
 
 class Mlflow(Settings):
     tracking_uri: str | None = None
-    experiment: str = Field(default="traffic-tfm", pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")
+    experiment: SafeName = "traffic-tfm"
 
 
 class Config(Settings):
@@ -249,14 +271,14 @@ class Config(Settings):
     store: str | None = None
     future_weather: bool | None = None
     trusted_segments: Names = []
-    observations: Annotated[list[ObservationSource], BeforeValidator(_listed), Field(min_length=1)]
-    segments: Annotated[list[SegmentSource], BeforeValidator(_listed)] = []
-    links: Annotated[list[LinkSource], BeforeValidator(_listed)] = []
-    weather: Annotated[list[WeatherSource], BeforeValidator(_listed)] = []
-    events: Annotated[list[EventSource], BeforeValidator(_listed)] = []
-    calendars: Annotated[list[CalendarSource], BeforeValidator(_listed)] = []
+    observations: Annotated[OneOrMore[ObservationSource], Field(min_length=1)]
+    segments: OneOrMore[SegmentSource] = []
+    links: OneOrMore[LinkSource] = []
+    weather: OneOrMore[WeatherSource] = []
+    events: OneOrMore[EventSource] = []
+    calendars: OneOrMore[CalendarSource] = []
     open_meteo: OpenMeteo | None = None
-    tasks: Annotated[list[TaskSettings], BeforeValidator(_listed), Field(min_length=1)]
+    tasks: Annotated[OneOrMore[TaskSettings], Field(min_length=1)]
     schedule: Schedule = Schedule()
     map: Map = Map()
     mlflow: Mlflow = Mlflow()
@@ -304,7 +326,7 @@ class Config(Settings):
 def parse_config(text: str, where: object = CONFIG_NAME) -> Config:
     try:
         return Config.model_validate(tomllib.loads(text))
-    except (tomllib.TOMLDecodeError, InputError) as error:
+    except tomllib.TOMLDecodeError as error:
         raise InputError(f"{where}: {error}") from None
     except ValidationError as error:
         raise InputError("\n".join(f"{where}: {_explain(problem)}" for problem in error.errors())) from None
@@ -322,7 +344,9 @@ def load_config(folder: Path) -> Config:
 
 def _explain(problem: Any) -> str:
     place = ".".join(str(part) for part in problem["loc"] if isinstance(part, str))
+    later = next((part for part in problem["loc"][1:2] if isinstance(part, int)), 0)
+    place = f"`{place}` (number {later + 1})" if later else place and f"`{place}`"
     if problem["type"] == "missing":
-        return f"`{place}` is not set. Add it, or fill in its commented line."
+        return f"{place} is not set. Add it, or fill in its commented line."
     message = problem["msg"].removeprefix("Value error, ")
-    return f"`{place}`: {message}" if place else message
+    return f"{place}: {message}" if place else message

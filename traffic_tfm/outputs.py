@@ -1,11 +1,9 @@
 """Frames as CSV, Parquet, GeoJSON and GeoPackage, for files and for the API."""
 
-import errno
 import io
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -14,7 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from traffic_tfm.errors import InputError, UnavailableError
+from traffic_tfm.errors import InputError
+from traffic_tfm.saving import replacing
 
 if TYPE_CHECKING:
     import geopandas as gpd
@@ -32,43 +31,20 @@ def check_output(path: Path, suffixes: tuple[str, ...]) -> None:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """A full disk is the machine's failure, and any other refusal the user's."""
-    try:
-        yield
-    except OSError as error:
-        kind = UnavailableError if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else InputError
-        raise kind(f"Cannot write {path}: {error.strerror or error}.") from None
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to. It takes the place of `path` only once it is whole."""
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
-            yield Path(scratch, path.name)
-            Path(scratch, path.name).replace(path)
-
-
-@contextmanager
 def table_writer(path: Path) -> Iterator[Callable[[pd.DataFrame], None]]:
     """Writes frames with the same columns, one after another, to one CSV or Parquet file."""
     is_csv = path.suffix.lower() == ".csv"
-    writers: list[pyarrow.csv.CSVWriter | pq.ParquetWriter] = []
+    with replacing(path) as part, ExitStack() as closing:
+        writer = None
 
-    def write(frame: pd.DataFrame) -> None:
-        table = _for_csv(frame) if is_csv else _arrow(frame)
-        if not writers:
-            writers.append((pyarrow.csv.CSVWriter if is_csv else pq.ParquetWriter)(str(part), table.schema))
-        writers[0].write_table(table)
+        def write(frame: pd.DataFrame) -> None:
+            nonlocal writer
+            table = _for_csv(frame) if is_csv else _arrow(frame)
+            kind = pyarrow.csv.CSVWriter if is_csv else pq.ParquetWriter
+            writer = writer or closing.enter_context(kind(str(part), table.schema))
+            writer.write_table(table)
 
-    with replacing(path) as part:
-        try:
-            yield write
-        finally:
-            for writer in writers:
-                writer.close()
+        yield write
 
 
 def write_frame(frame: pd.DataFrame, path: Path, segments: "gpd.GeoDataFrame") -> None:

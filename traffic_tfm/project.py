@@ -88,7 +88,7 @@ class Project:
     def refresh_weather(self) -> int:
         """Fetches Open-Meteo's weather where the settings name it, and counts the new and changed rows."""
         from traffic_tfm.sources.findings import Findings
-        from traffic_tfm.workflows.reference import fetch_weather
+        from traffic_tfm.workflows.weather import fetch_weather
 
         return fetch_weather(self.workspace, Findings())
 
@@ -343,7 +343,7 @@ class Project:
 
     def time(self, value: Time, what: str = "time") -> pd.Timestamp | None:
         """`value` in UTC."""
-        from traffic_tfm.sources.times import parse_time
+        from traffic_tfm.instants import parse_time
 
         return None if value is None else parse_time(value, self.config.timezone, what)
 

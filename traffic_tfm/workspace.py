@@ -12,8 +12,8 @@ from filelock import FileLock
 
 from traffic_tfm.config import load_config
 from traffic_tfm.errors import DamagedModelError, InputError, NoModelError, UnavailableError
-from traffic_tfm.outputs import replacing
 from traffic_tfm.progress import say
+from traffic_tfm.saving import replacing
 from traffic_tfm.store.store import Store
 from traffic_tfm.task import Task
 from traffic_tfm.tracking.location import Location

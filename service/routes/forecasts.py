@@ -64,7 +64,7 @@ class Shortcut:
         given = parse_qs(query.decode("latin-1"), keep_blank_values=True)
         ids, name = given.pop("segment_id", []), given.pop("task", [None])[-1]
         held = None if given or not 0 < len(ids) <= FEW_IDS else self.state.run_at_hand(name)
-        if not held or not all(segment in held.places for segment in ids):
+        if not held or not all(map(held.is_encoded, ids)):
             return None
         headers = held.headers()
         return Response(held.json(held.find(ids), headers), media_type=MEDIA_TYPES["json"], headers=headers)

@@ -1,6 +1,7 @@
 """OGC API - Features, part 1: segments, and each task's newest run, for QGIS and GDAL."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
@@ -19,6 +20,7 @@ from traffic_tfm.task import Task
 JSON, OPENAPI = "application/json", "application/vnd.oai.openapi+json;version=3.0"
 CRS84 = "http://www.opengis.net/def/crs/OGC/1.3/CRS84"
 CONFORMS = [f"http://www.opengis.net/spec/ogcapi-features-1/1.0/conf/{part}" for part in ("core", "geojson")]
+OPEN_END = r"|\.\.|(0000|9999)-.*"  # QGIS sends those years
 PAGE, MAX_PAGE = 1000, 10_000
 
 router = APIRouter(prefix="/ogc")
@@ -47,7 +49,9 @@ def _within(state: State, bbox: str) -> list[str]:
     if len(numbers) not in (4, 6) or not np.isfinite(numbers).all() or south > north:
         raise InputError("`bbox` is west,south,east,north in degrees.")
     parts = [(west, east)] if west <= east else [(west, 180), (-180, east)]
-    return [name for left, right in parts for name in state.network().within(f"{left},{south},{right},{north}")]
+    network = state.network()
+    inside = [name for left, right in parts for name in network.within(f"{left},{south},{right},{north}")]
+    return [*inside, *network.segments["segment_id"][network.segments.geometry.isna()]]  # as the standard demands
 
 
 def _tasks(state: State) -> dict[str, Task | None]:
@@ -70,14 +74,16 @@ def landing(request: Request) -> dict[str, Any]:
 
 
 @router.get("/api", include_in_schema=False)
-def description() -> Response:
+def description(request: Request) -> Response:
     """Clients read the largest page from here. They expect OpenAPI 3.0, and the whole API's description is 3.1."""
     kinds = {
         "limit": {"type": "integer", "minimum": 1, "maximum": MAX_PAGE, "default": PAGE},
         "offset": {"type": "integer"},
+        "bbox": {"type": "array", "minItems": 4, "maxItems": 6, "items": {"type": "number"}},
     }
-    kinds |= {name: {"type": "string"} for name in ("bbox", "datetime", "origin", "f")}
-    parameters = {name: {"name": name, "in": "query", "schema": schema} for name, schema in kinds.items()}
+    kinds |= {name: {"type": "string"} for name in ("datetime", "origin", "f")}
+    form = {"in": "query", "style": "form", "explode": False}
+    parameters = {name: {"name": name, **form, "schema": schema} for name, schema in kinds.items()}
     own = {"name": "collectionId", "in": "path", "required": True, "schema": {"type": "string"}}
     items = {
         "parameters": [own, *({"$ref": f"#/components/parameters/{name}"} for name in kinds)],
@@ -86,6 +92,7 @@ def description() -> Response:
     content = {
         "openapi": "3.0.3",
         "info": {"title": "traffic-tfm features", "version": "1"},
+        "servers": [{"url": f"{request.base_url}ogc"}],
         "paths": {"/collections/{collectionId}/items": {"get": items}},
         "components": {"parameters": parameters},
     }
@@ -149,7 +156,8 @@ class _Layer:
         if len(ends) > 2:
             raise InputError("`datetime` is an instant, or start/end.")
         first, last = (
-            self.state.project.time(None if end in ("", "..") else end, "datetime") for end in (ends[0], ends[-1])
+            None if re.fullmatch(OPEN_END, end) else self.state.project.time(end.upper(), "datetime")
+            for end in (ends[0], ends[-1])
         )
         if first and last and first > last:
             raise InputError("`datetime` starts after it ends.")
@@ -178,19 +186,12 @@ def items(request: Request, state: Held, name: str, query: Annotated[ItemsQuery,
     layer, limit = _Layer.of(state, name, query.origin), min(query.limit, MAX_PAGE)
     rows = layer.rows[layer.during(query.datetime)] if query.datetime else layer.rows
     rows = rows[rows["segment_id"].isin(_within(state, query.bbox))] if query.bbox else rows
-    features, links = (
-        layer.features(rows[query.offset : query.offset + limit]),
-        [{"href": str(request.url), "rel": "self", "type": GEOJSON}],
-    )
+    features = layer.features(rows[query.offset : query.offset + limit])
+    links = [{"href": str(request.url), "rel": "self", "type": GEOJSON}]
     if query.offset + limit < len(rows):
         same_run = {"origin": f"{layer.origin:%Y-%m-%dT%H:%M:%SZ}"} if layer.origin else {}
-        links.append(
-            {
-                "href": str(request.url.include_query_params(offset=query.offset + limit, **same_run)),
-                "rel": "next",
-                "type": GEOJSON,
-            }
-        )
+        following = request.url.include_query_params(offset=query.offset + limit, **same_run)
+        links.append({"href": str(following), "rel": "next", "type": GEOJSON})
     head = {
         "type": "FeatureCollection",
         "numberMatched": len(rows),

@@ -38,7 +38,6 @@ def docs(request: Request, state: Held) -> HTMLResponse:
 @router.get("/project")
 def project(state: Held) -> dict[str, object]:
     config = state.project.config
-    credits = [config.map.attribution, "Weather by Open-Meteo.com (CC BY 4.0)" if config.open_meteo else None]
     return {
         "name": state.project.folder.name,
         "description": config.description,
@@ -46,7 +45,8 @@ def project(state: Held) -> dict[str, object]:
         "tasks": [task.name for task in config.tasks],
         "basemap": config.map.basemap,
         "drive_on": config.map.drive_on,
-        "credits": list(filter(None, credits)),
+        "attribution": config.map.attribution,
+        "open_meteo": bool(config.open_meteo),
     }
 
 

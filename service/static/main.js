@@ -126,7 +126,8 @@ async function start() {
   Object.assign(state, link, { project, segments, task, tab: link.selected === null ? "alerts" : "segment" });
   document.title = byId("name").textContent = `Traffic forecast · ${project.name}`;
   byId("description").textContent = project.description;
-  byId("credits").textContent = project.credits.join(" · ");
+  byId("attribution").textContent = project.attribution;
+  byId("weather-credit").hidden = !project.open_meteo;
   byId("task").replaceChildren(...project.tasks.map((name) => new Option(name, name, false, name === task)));
   wire();
   showTab();

@@ -54,10 +54,8 @@ def forecast_alerts(run: Run, probability: float) -> pd.DataFrame:
     parts = []
     for kind, (limit, chance) in chances.items():
         [segments] = np.nonzero((chance >= probability).any(1))
-        first, peak = (
-            segments * run.steps + step
-            for step in ((chance[segments] >= probability).argmax(1), chance[segments].argmax(1))
-        )
+        first = segments * run.steps + (chance[segments] >= probability).argmax(1)
+        peak = segments * run.steps + chance[segments].argmax(1)
         found = {
             "segment_id": rows["segment_id"].array[peak],
             "kind": kind,

@@ -103,7 +103,9 @@ class Router:
         queue = [(leaves, road, share, -1) for road, share in self.roads.near(start, self._has_forecast)]
         driven: list[tuple[Part, int]] = []
         entered, last = set(), self._steps - 1
-        barred = set(self.roads.ids.get_indexer(pd.Index(list(avoid), dtype="str")).tolist())
+        if unknown := [name for name in avoid if name not in self.roads.ids]:
+            raise NotFoundError(f"Segment {unknown[0]!r} cannot be avoided, as it has no line. Check its id.")
+        barred = {self.roads.ids.get_loc(name) for name in avoid}
         heapq.heapify(queue)
         while queue:
             now, road, share, before = heapq.heappop(queue)

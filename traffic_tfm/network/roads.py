@@ -23,10 +23,8 @@ class Roads:
         lines = segments[shapely.get_dimensions(segments.geometry.to_numpy()) == 1]
         if lines.empty:
             raise InputError("Routes need segments that are lines. Add their file under [[segments]], and ingest.")
-        self.ids, self._lines = (
-            pd.Index(lines["segment_id"]),
-            shapely.line_merge(lines.geometry.to_numpy(), directed=True),
-        )
+        self.ids = pd.Index(lines["segment_id"])
+        self._lines = shapely.line_merge(lines.geometry.to_numpy(), directed=True)
         flat = lines.estimate_utm_crs()
         self._flatten = Transformer.from_crs(lines.crs, flat, always_xy=True)
         self._flat = gpd.GeoSeries(self._lines, crs=lines.crs).to_crs(flat).to_numpy()
@@ -34,9 +32,8 @@ class Roads:
         self.length_m = np.where(lines["length_m"] > 0, lines["length_m"], shapely.length(self._flat))
         self.following: list[list[int]] = [[] for _ in self.ids]
         driven = links[links["found_by"] != "distance"]
-        for before, after in zip(
-            *(self.ids.get_indexer(pd.Index(driven[end])).tolist() for end in ("from_id", "to_id")), strict=True
-        ):
+        starts, ends = (self.ids.get_indexer(pd.Index(driven[end])).tolist() for end in ("from_id", "to_id"))
+        for before, after in zip(starts, ends, strict=True):
             if min(before, after) >= 0:
                 self.following[before].append(after)
 

@@ -44,6 +44,8 @@ def snap(events: gpd.GeoDataFrame, segments: gpd.GeoDataFrame) -> "pd.Series[str
             if shape.geom_type == "MultiPoint" and len(shape.geoms) > 1:
                 shape = shapely.LineString(shape.geoms)
                 reach = max(reach, min(0.15 * shape.length, 300))  # the road bends away from the chord
+            if not shape.length:  # one point, perhaps given twice
+                shape = shape.centroid
             near = [
                 i
                 for i in tree.query(shape, "dwithin", reach)
@@ -65,6 +67,8 @@ def _runs_along(event: Any, direction: object, road: Any, road_heading: float | 
         if overlap.length < min(max(MIN_OVERLAP_M, 2.5 * reach), road.length / 2, event.length / 2):
             return False
         meeting, tolerance = overlap.centroid, 45
+    if not event.length and road_heading is not None and compass(direction) is not None:
+        road = meeting  # labels name the route's direction, so they agree even where the road runs another way
     heading = _heading(event, meeting) if event.length else compass(direction)
     road_heading = _heading(road, meeting) if road.length else road_heading
     if heading is None or road_heading is None:

@@ -33,7 +33,7 @@ class Block:
         self.questions.append("# " + re.sub(r"[\x00-\x1f\x7f]", " ", str(problem)))
 
     def render(self) -> str:
-        lines = [f"[[{self.heading}]]"] * bool(self.heading)
+        lines = [f"[[{self.heading}]]"] if self.heading else []
         lines += [_line(name, value, self.comments[name]) for name, value in self.settings.items()]
         lines = [line if self.enabled else f"# {line}" for line in lines]
         if self.questions:

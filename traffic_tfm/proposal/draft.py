@@ -15,15 +15,15 @@ from traffic_tfm.proposal import surroundings, trial
 from traffic_tfm.proposal.block import Block
 from traffic_tfm.proposal.names import means
 from traffic_tfm.proposal.observations import propose_observations
-from traffic_tfm.proposal.sample import COMMON_NAMES, Sample, first_table
+from traffic_tfm.proposal.sample import Sample, first_table
 from traffic_tfm.sources import files
 from traffic_tfm.sources.calendars import CALENDARS
-from traffic_tfm.sources.events import read_wzdx
 from traffic_tfm.sources.findings import Findings
 from traffic_tfm.sources.geometry import LOCATED, Features, open_features, zone_at
 from traffic_tfm.sources.segments import read_segments
 from traffic_tfm.sources.times import DateOrderError
 from traffic_tfm.sources.weather import open_meteo_reply
+from traffic_tfm.sources.wzdx import read_wzdx
 from traffic_tfm.task import HOUR_S, MEASURES, check_step, format_duration, parse_duration
 
 
@@ -69,9 +69,8 @@ class Draft:
         for block, paths, sample in observed:
             self._embedded(block, paths, sample, has_network=bool(networks))
         self._other_sources()
-        self._settle_top(
-            step_s, next((s.timezone for b, _, _ in observed if (s := _source(b)) and s.preset and s.timezone), None)
-        )
+        presets = [source for block, _, _ in observed if (source := _source(block)) and source.preset]
+        self._settle_top(step_s, next((source.timezone for source in presets if source.timezone), None))
         measures = [measure for block, paths, _ in observed for measure in self._show(block, paths, step_s)]
         self._add_tasks([m for m in MEASURES if m in measures], step_s or HOUR_S)
 
@@ -95,7 +94,8 @@ class Draft:
 
     @staticmethod
     def _features(path: Path) -> Features:
-        return open_features(path, SegmentSource(paths=[]), [*COMMON_NAMES[-4:], "segment_id", "start_latitude"])[0]
+        expected = ["latitude", "longitude", "start", "end", "segment_id", "start_latitude"]
+        return open_features(path, SegmentSource(), expected)[0]
 
     def _find_step(self, block: Block, paths: list[Path]) -> int | None:
         """An open question seldom bears on the step, so its first answer is tried."""
@@ -243,9 +243,8 @@ class Draft:
     def _add_tasks(self, measures: list[str], step_s: int) -> None:
         step_s = parse_duration(self.given.step) if self.given.step else step_s
         horizon = self.given.horizon or ("1d" if step_s == HOUR_S else "1h")
-        for place, measure in enumerate(
-            dict.fromkeys(filter(None, [self.given.measure, *(measures or ["volume"] * (not self.given.measure))]))
-        ):
+        wanted = [self.given.measure] if self.given.measure else []
+        for place, measure in enumerate(dict.fromkeys(wanted + measures or ["volume"])):
             block = Block("tasks", enabled=place == 0)
             for name, value in (
                 ("name", measure),

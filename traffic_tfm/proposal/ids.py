@@ -49,7 +49,7 @@ class IdFinder:
         if not ids:
             self._single_site(block)
         elif ids != tidy:
-            block.set("segment_id", ids, "joined with _" * (len(ids) > 1))
+            block.set("segment_id", ids, "joined with _" if len(ids) > 1 else "")
         lane = [c for c in lanes if c not in ids and (self._varies(c, ids + self.time) or plain(c) == "lane")]
         block.set("lane", lane, "lanes are summed to their segment")
 

@@ -101,7 +101,7 @@ def _measures(block: Block, sample: Sample, by_measure: ByMeasure, numeric: list
     decided = {m: columns for m, columns in chosen.items() if columns}
     if any([plain(c) for c in columns] != [m] for m, columns in decided.items()):
         for measure, columns in decided.items():
-            block.set(measure, columns, "lanes, taken together" * (len(columns) > 1))
+            block.set(measure, columns, "lanes, taken together" if len(columns) > 1 else "")
     units = {m: unit for m, columns in decided.items() if (unit := unit_in(columns[0], m))}
     block.set("units", units or None, "as the columns' names say")
     if "speed" in decided and "speed" not in units:
@@ -112,7 +112,8 @@ def _measures(block: Block, sample: Sample, by_measure: ByMeasure, numeric: list
     for measure in dict.fromkeys([*chosen, *filter(None, [needed])]):
         if measure not in decided:
             options = by_measure[measure] or numeric or sample.columns
-            (block.ask if measure == needed else block.hint)(
+            write = block.ask if measure == needed else block.hint
+            write(
                 measure,
                 next(iter(by_measure[measure]), "column"),
                 f"which column holds the {measure}? {some(options, 15)}",

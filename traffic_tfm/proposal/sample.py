@@ -13,7 +13,7 @@ from traffic_tfm.sources import cells, times
 from traffic_tfm.sources.formats import open_tables
 from traffic_tfm.sources.tables import Table
 
-ANY = Source(paths=[])
+ANY = Source()
 # Helps to tell the header from a title above it.
 COMMON_NAMES = (
     *("segment_id", "time", "date", "timestamp", "date_time", "hour", "volume", "speed", "count", "flow", "occupancy"),
@@ -21,8 +21,8 @@ COMMON_NAMES = (
 )
 
 
-def first_table(path: Path, source: Source = ANY) -> Table:
-    return open_tables(path, source, COMMON_NAMES)[0]
+def first_table(path: Path) -> Table:
+    return open_tables(path, ANY, COMMON_NAMES)[0]
 
 
 class Sample:

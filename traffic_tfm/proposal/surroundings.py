@@ -81,10 +81,8 @@ def propose_segment_id(block: Block, sample: Sample, observed: Collection[str]) 
             for [a], [b] in permutations(keys, 2)
             if means(b, "direction", "id", "site") and sample.distinct(a).isin(starts).any()
         ]
-        keys, matches = (
-            keys + pairs,
-            matches + [int(cells.ids(sample.frame, pair)[1].isin(observed).sum()) for pair in pairs],
-        )
+        keys = keys + pairs
+        matches += [int(cells.ids(sample.frame, pair)[1].isin(observed).sum()) for pair in pairs]
     best = [key for key, count in zip(keys, matches, strict=True) if count and count == max(matches)]
     best = [key for key in best if means(key[0], "id")] or best
     if best and all(sample.distinct(key[0]).equals(sample.distinct(best[0][0])) for key in best):
@@ -132,11 +130,11 @@ def propose_weather(block: Block, sample: Sample, own_file: bool) -> bool:
                 block.set(f"{quantity}_unit", unit)
         else:
             write = block.ask if own_file and quantity == "precipitation" else block.hint
-            write(quantity, column, f"or another of {some(numeric)}" * (len(numeric) > 1))
-            write(
-                f"{quantity}_unit",
-                *(("C", "or F") if quantity == "temperature" else ("mm", "or cm or in; the file does not say")),
-            )
+            write(quantity, column, f"or another of {some(numeric)}" if len(numeric) > 1 else "")
+            if quantity == "temperature":
+                write("temperature_unit", "C", "or F")
+            else:
+                write(f"{quantity}_unit", "mm", "or cm or in; the file does not say")
     if own_file:
         issued = sample.one("issued")
         _set_column(block, "issued", issued)

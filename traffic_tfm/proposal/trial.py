@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from traffic_tfm.config import Config, ObservationSource
+from traffic_tfm.instants import to_utc
 from traffic_tfm.sources import times
 from traffic_tfm.sources.findings import Findings
 from traffic_tfm.sources.formats import open_tables
@@ -17,6 +18,7 @@ from traffic_tfm.sources.intervals import usual_gap_s
 from traffic_tfm.sources.layouts import Layout, expected_columns, is_interval_name
 from traffic_tfm.sources.observations import Staging
 from traffic_tfm.sources.tables import Table
+from traffic_tfm.sources.time_columns import stamp_texts
 from traffic_tfm.task import DAY_S
 
 FILES_TRIED = 40
@@ -38,7 +40,7 @@ def first_stamps(paths: list[Path], source: ObservationSource, zone: str) -> tim
     for table in tables(paths, source):
         columns = [table.column(name, "time") for name in source.time]
         for chunk in table.chunks():
-            seen = seen.append(times.stamp_texts(chunk, columns)[1]).unique()
+            seen = seen.append(stamp_texts(chunk, columns)[1]).unique()
             try:
                 return times.parse_stamps(seen, zone, table.label, source.date_order)
             except times.DateOrderError as error:
@@ -57,7 +59,7 @@ def find_step(paths: list[Path], source: ObservationSource, zone: str) -> int | 
             return minutes * 60 if not rest and 60 % minutes == 0 else None
         for raw in islice(Layout(table, source, 60, Findings()).rows(), 1):
             stamps = times.parse_stamps(raw.stamp[1], zone, table.label, source.date_order)
-            instants.append(times.to_utc(stamps.wall, stamps.offset, zone)[0][raw.stamp[0]])
+            instants.append(to_utc(stamps.wall, stamps.offset, zone)[0][raw.stamp[0]])
             series.append(pd.Series(raw.segment[1][raw.segment[0]]))
         if instants and (gap := usual_gap_s(np.concatenate(instants), pd.factorize(pd.concat(series))[0])):
             return gap

@@ -12,29 +12,36 @@ from traffic_tfm.task import DAY_S
 
 MAX_DAYS = 1100  # the newest three years
 MAX_CELLS = 40_000_000
+LOOKED_AT, MIN_DAYS = 30_000_000, 3  # of a large store, the report covers about so many readings, and all that is new
 
 
 @dataclass(frozen=True)
 class Coverage:
     measure: str
+    since: pd.Timestamp  # earlier readings were not looked at
     days: pd.DatetimeIndex  # UTC
     share: NDArray[np.float32]  # segment, day: of the expected readings
     suspect: NDArray[np.bool_]  # segment, day: frozen, or far below the segment's own past
     segments: pd.DataFrame  # by id: first, last, readings, coverage, gaps, longest_gap_h, suspect_days, state
 
 
-def measure_coverage(readings: Readings, measure: str, step_s: int) -> Coverage | None:
+def measure_coverage(
+    readings: Readings, measure: str, step_s: int, changed_from: pd.Timestamp | None
+) -> Coverage | None:
     """`state` is `silent` for a day or more at the end of the readings, `suspect` on its last day, else `ok`."""
     summary = readings.summary(measure)
     if summary.empty:
         return None
-    first_s, last_s = (int(time.timestamp()) for time in (summary["first"].min(), summary["last"].max()))
+    affordable = pd.Timedelta(days=min(max(LOOKED_AT * step_s // (len(summary) * DAY_S), MIN_DAYS), 36_500))
+    since = summary["last"].max() - affordable
+    since = max(min(since, changed_from or since).floor("D"), summary["first"].min())
+    first_s, last_s = int(since.timestamp()), int(summary["last"].max().timestamp())
     days = np.arange(first_s // DAY_S, last_s // DAY_S + 1)
     shape = len(summary), min(len(days), MAX_DAYS, max(MAX_CELLS // len(summary), 35))
     days = days[-shape[1] :]
     count, total, low, high = (np.full(shape, fill, np.float32) for fill in (0, 0, np.inf, -np.inf))
     read, gaps, longest, previous = np.zeros((4, len(summary)), np.int64)
-    for rows in prefetched(readings.slices([measure])):
+    for rows in prefetched(readings.slices([measure], since)):
         segment = summary.index.get_indexer(rows["segment_id"].cat.categories)[rows["segment_id"].cat.codes]
         seconds, values = rows["time"].dt.as_unit("s").astype("int64").to_numpy(), rows[measure].to_numpy()
         shown = (segment >= 0) & (seconds >= days[0] * DAY_S) & (seconds <= last_s)
@@ -68,7 +75,7 @@ def measure_coverage(readings: Readings, measure: str, step_s: int) -> Coverage 
         state=np.where(silent, "silent", np.where(suspect[np.arange(shape[0]), last_day], "suspect", "ok")),
     )
     share = (count / np.ceil(expected)).astype(np.float32)
-    return Coverage(measure, pd.to_datetime(days * DAY_S, unit="s", utc=True), share, suspect, segments)
+    return Coverage(measure, since, pd.to_datetime(days * DAY_S, unit="s", utc=True), share, suspect, segments)
 
 
 def _suspect_days(

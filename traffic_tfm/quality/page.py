@@ -8,8 +8,8 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from traffic_tfm.outputs import replacing
 from traffic_tfm.quality.coverage import Coverage
+from traffic_tfm.saving import replacing
 from traffic_tfm.store.tables import Table
 
 SHOWN_SEGMENTS, SHOWN_ROWS = 300, 200

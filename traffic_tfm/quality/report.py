@@ -23,6 +23,7 @@ class IngestReport:
     added: int
     corrected: int
     findings: Findings
+    changed_from: pd.Timestamp | None = None  # the oldest interval that was read
     coverage: list[Coverage] = field(default_factory=list)  # one for each measure that a task forecasts
     not_mappable: list[str] = field(default_factory=list)
     page: Path | None = None
@@ -42,10 +43,12 @@ class IngestReport:
             lines += [
                 f"{coverage.measure.capitalize()}: {segments['readings'].sum():,} readings on "
                 f"{len(segments):,} segments, "
-                f"{segments['first'].min():%Y-%m-%d %H:%M} to {segments['last'].max():%Y-%m-%d %H:%M} UTC.",
+                f"{coverage.since:%Y-%m-%d %H:%M} to {segments['last'].max():%Y-%m-%d %H:%M} UTC.",
                 f"  Coverage {segments['coverage'].mean():.1%}; {segments['gaps'].sum():,} gaps"
                 + (f", the longest {segments['longest_gap_h'].max():,.1f} h." if segments["gaps"].any() else "."),
             ]
+            if (first := segments["first"].min()) < coverage.since:
+                lines.append(f"  Earlier readings, from {first:%Y-%m-%d}, are unchanged and not counted here.")
             for state, meaning in (
                 ("silent", "silent for a day or more"),
                 ("suspect", "frozen or near zero on their last day"),
@@ -60,14 +63,16 @@ class IngestReport:
         return lines + [f"Note: {note}" for note in findings.notes]
 
     def __str__(self) -> str:
-        return "\n".join(self.lines() + [f"Report: {self.page}"] * bool(self.page))
+        return "\n".join([*self.lines(), f"Report: {self.page}"] if self.page else self.lines())
 
 
 def assess(workspace: Workspace, report: IngestReport) -> IngestReport:
-    """Adds the coverage of the whole store, and writes the page."""
+    """Adds the coverage, and writes the page."""
     config, store = workspace.config, workspace.store
     measures = dict.fromkeys(task.measure for task in config.tasks)
-    found = {measure: measure_coverage(store.readings, measure, config.step) for measure in measures}
+    found = {
+        measure: measure_coverage(store.readings, measure, config.step, report.changed_from) for measure in measures
+    }
     coverage = [c for c in found.values() if c]
     notes = [f"There is no {measure} reading, though a task forecasts it." for measure, c in found.items() if not c]
     ids: pd.Index[str] = pd.Index([], dtype="str")
@@ -97,7 +102,7 @@ def assess(workspace: Workspace, report: IngestReport) -> IngestReport:
 def _weather_notes(weather: pd.DataFrame, first: pd.Timestamp, last: pd.Timestamp) -> list[str]:
     rain = weather.groupby("time")["precipitation_mm"].max().dropna()
     if rain.empty:
-        return ["The weather has no precipitation, which is what the model uses."] * (len(weather) > 0)
+        return ["The weather has no precipitation, which is what the model uses."] if len(weather) else []
     notes, day = [], pd.Timedelta(seconds=DAY_S)
     if rain.index[-1] < last - day:
         notes.append(
@@ -110,7 +115,7 @@ def _weather_notes(weather: pd.DataFrame, first: pd.Timestamp, last: pd.Timestam
             "Earlier hours count as unknown, not as dry."
         )
     dry = rain.index.to_series()[rain == 0].groupby((rain > 0).cumsum())
-    for _, times in dry if rain.index[-1] - rain.index[0] >= DRY_DAYS * day else ():
+    for _, times in dry:
         if times.iloc[-1] - times.iloc[0] >= DRY_DAYS * day and times.dt.floor("D").nunique() >= DRY_DAYS / 2:
             notes.append(
                 f"Precipitation reads zero from {times.iloc[0]:%Y-%m-%d} to {times.iloc[-1]:%Y-%m-%d}. Check the gauge."

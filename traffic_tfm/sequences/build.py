@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from traffic_tfm.instants import as_seconds
 from traffic_tfm.network.space import centres_m
 from traffic_tfm.network.tiles import make_tiles
 from traffic_tfm.sequences.day_flags import DAY_FLAGS
@@ -15,7 +16,6 @@ from traffic_tfm.sequences.days import Calendar
 from traffic_tfm.sequences.grid import Grid
 from traffic_tfm.sequences.known import weather_on_grid, works_on_grid
 from traffic_tfm.sequences.panel import ROAD_ATTRIBUTES, Panel, lag_days
-from traffic_tfm.sources.times import as_seconds
 from traffic_tfm.task import DAY_S, Task
 
 # OpenStreetMap's words, from the largest roads down. A number, such as a functional class, counts as it is.

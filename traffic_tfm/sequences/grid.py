@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from traffic_tfm.sources.times import as_seconds, as_times
+from traffic_tfm.instants import as_seconds, as_times
 
 MAX_RUNS = 6
 

@@ -176,7 +176,11 @@ class Windows:
     def _tiled(self, values: Tensor) -> Tensor:
         """Step, segment -> tile, step, place."""
         padded, tiles = F.pad(values, (1, 0), value=math.nan), self.panel.tiles  # a place of -1 takes the padding
-        return padded.gather(1, (tiles + 1).flatten().expand(len(values), -1)).unflatten(1, tiles.shape).transpose(0, 1)
+        return (
+            padded.gather(1, (tiles + 1).flatten().expand(len(values), -1))
+            .view(len(values), *tiles.shape)
+            .transpose(0, 1)
+        )
 
     def known(self, origins: Tensor, steps: Tensor, tiles: Tensor) -> Tensor:
         """B, steps, N, KNOWN: weather and works at `steps`, as known at the origin."""

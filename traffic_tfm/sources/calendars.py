@@ -2,21 +2,23 @@
 
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 from zoneinfo import ZoneInfo
 
 import icalendar
 import pandas as pd
 from dateutil.rrule import rrulestr
 
-from traffic_tfm.config import CalendarSource
+from traffic_tfm import clock
+from traffic_tfm.config import CalendarSource, DayKind
 from traffic_tfm.errors import InputError, suggest
-from traffic_tfm.sources import cells, files, times
+from traffic_tfm.sources import cells, files
 from traffic_tfm.sources.formats import open_tables
 from traffic_tfm.sources.tables import Table
+from traffic_tfm.sources.time_columns import parse_instants
 
 CALENDARS = files.TABLES | {".ics"}
-KINDS = ("holiday", "school", "special", "working")
+KINDS = get_args(DayKind)
 NO = [*cells.BLANKS, "0", "0.0", "false", "no", "n", "f", "falsch", "faux", "nein", "non", "no holiday", "non-holiday"]
 MAX_DAYS = 200_000
 
@@ -48,7 +50,7 @@ def _from_table(table: Table, source: CalendarSource, zone: str) -> list[Period]
     name, when, kind = table.optional(source.name, "name"), table.optional(source.when, "when"), table.find("kind")
     frame = table.distinct([first, last, name, when, kind])
     # All rows are read before any is left out, since they decide the date order together.
-    starts, ends = times.parse_instants(frame, [first, last], source.timezone or zone, table.label, source.date_order)
+    starts, ends = parse_instants(frame, [first, last], source.timezone or zone, table.label, source.date_order)
     rows = pd.DataFrame(
         {"first": starts.tz_convert(zone), "last": ends.where(ends.notna(), starts).tz_convert(zone)}, frame.index
     )
@@ -67,7 +69,8 @@ def _from_table(table: Table, source: CalendarSource, zone: str) -> list[Period]
                 "List that text under `missing`, or change `when`."
             )
         rows = rows[marked]
-    for row, unknown in rows["kind"][~rows["kind"].isin(KINDS)].head(1).items():
+    if len(wrong := rows["kind"][~rows["kind"].isin(KINDS)]):
+        row, unknown = wrong.index[0], wrong.iloc[0]
         raise InputError(f"{table.label}, row {row}: {unknown!r} is not a kind of day. {suggest(unknown, KINDS)}")
     return list({(a.date(), b.date(), k, n): None for a, b, k, n in rows.dropna().itertuples(index=False)})
 
@@ -95,7 +98,7 @@ def _from_icalendar(path: Path, kind: str, zone: str) -> list[Period]:
             skipped = {local(moment).date() for moment, _ in event.exdates}  # type: ignore[attr-defined]
             starts = [
                 s
-                for s in repeats.between(start, datetime(date.today().year + 10, 1, 1), inc=True)
+                for s in repeats.between(start, datetime(clock.now().year + 10, 1, 1), inc=True)
                 if s.date() not in skipped
             ]
         # The end is exclusive, though some publishers make it equal to the start.

@@ -33,7 +33,7 @@ def delimited_tables(member: Member, source: Source, wanted: set[str]) -> list[T
     with member.open() as stream:
         head = stream.read(HEAD_BYTES)
     if len(head) == HEAD_BYTES:
-        end = head.rfind(b"\n")
+        end = max(head.rfind(b"\n"), head.rfind(b"\r"))
         head = head[: end + end % 2]  # whole characters, in UTF-16 too
     fitting = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=10)
     encoding = source.encoding or min((match.encoding for match in fitting), key=ENCODINGS.index, default="utf_8")

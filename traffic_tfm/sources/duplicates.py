@@ -1,5 +1,6 @@
 """Rows that share a segment and an interval: the hour that autumn repeats, copies, conflicts and lanes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ from traffic_tfm.task import MEASURES, format_duration
 class Settler:
     stamps: pd.DataFrame  # by stamp code: first, second, wall, table
     labels: list[str]  # by table
-    lanes: "pd.Series[int] | None"  # by segment, how many it has
+    lanes: Callable[[pd.DataFrame], np.ndarray] | None  # how many each row's segment then had
     step_s: int
     findings: Findings
 
@@ -26,7 +27,7 @@ class Settler:
         if self._repeats(rows).any() or self.lanes is not None:
             rows = self._without_conflicts(self._with_repeated_hour(rows, series, values), series, values)
         if self.lanes is not None:
-            rows = self._summed_lanes(rows, values, self.lanes)
+            rows = self._summed_lanes(rows, values, self.lanes(rows))
         return rows[["segment", "start", "old", *values]].reset_index(drop=True)
 
     def _of(self, rows: pd.DataFrame, name: str) -> np.ndarray:
@@ -106,14 +107,14 @@ class Settler:
                     "if the hour has its own column, add it to `time`."
                 )
 
-    def _summed_lanes(self, rows: pd.DataFrame, values: list[str], lanes: "pd.Series[int]") -> pd.DataFrame:
+    def _summed_lanes(self, rows: pd.DataFrame, values: list[str], lanes: np.ndarray) -> pd.DataFrame:
         key = [rows["segment"], rows["start"]]
         groups = rows.groupby(key)
         summed = groups[values].mean()
         if "closed" in values:
             summed["closed"] = groups["closed"].min()
         if "volume" in values:
-            partial = groups["volume"].transform("count") < rows["segment"].map(lanes)
+            partial = groups["volume"].transform("count") < lanes
             self._reject(rows[partial & rows["volume"].notna()], "volume", "another lane has no count in this interval")
             summed["volume"] = rows["volume"].mask(partial).groupby(key).sum(min_count=1)
             if "speed" in values:

@@ -1,9 +1,8 @@
 """Roadworks and closures, from a table, a vector file or a WZDx feed."""
 
 import hashlib
-import json
+import re
 from pathlib import Path
-from typing import Any
 
 import geopandas as gpd
 import pandas as pd
@@ -11,10 +10,12 @@ import shapely
 
 from traffic_tfm.config import EventSource
 from traffic_tfm.errors import InputError
-from traffic_tfm.sources import cells, files, times
+from traffic_tfm.sources import cells
 from traffic_tfm.sources.findings import Findings
 from traffic_tfm.sources.geometry import WGS84, Features, open_features
-from traffic_tfm.sources.tables import frame_table, plain
+from traffic_tfm.sources.tables import plain
+from traffic_tfm.sources.time_columns import instant_texts, parse_instants
+from traffic_tfm.sources.wzdx import read_wzdx
 
 UNKNOWN_IMPACT = 0.3
 IMPACTS = (
@@ -27,15 +28,19 @@ IMPACTS = (
 
 
 def read_events(paths: list[Path], source: EventSource, zone: str, findings: Findings) -> gpd.GeoDataFrame:
-    """event_id, segment_id (or else geometry and direction), start, end, impact, announced."""
+    """event_id, segment_id (or else geometry and direction), start, end, impact, announced, and its file's `row`."""
     parts = []
-    for path in paths:
+    for place, path in enumerate(paths):
         if (feed := read_wzdx(path)) is not None:
-            parts.append(_rows(feed, EventSource(), zone, findings))
+            tables = [_rows(feed, EventSource(), zone, findings)]
         else:
             expected = [*source.start, *source.end]
-            parts += [_rows(found, source, zone, findings) for found in open_features(path, source, expected)]
-    events = pd.concat(parts).drop_duplicates(["event_id", "segment_id"], keep="last").reset_index(drop=True)
+            tables = [_rows(found, source, zone, findings) for found in open_features(path, source, expected)]
+        parts += [rows.assign(file=place) for rows in tables]
+    # A later file replaces an event. Within one, an id may have several periods, as nightly works do.
+    events = pd.concat(parts, ignore_index=True)
+    events = events[events["file"] == events.groupby(["event_id", "segment_id"])["file"].transform("max")]
+    events = events.drop_duplicates(["event_id", "segment_id", "start"], keep="last", ignore_index=True)
     return gpd.GeoDataFrame(events, geometry="geometry", crs=WGS84)
 
 
@@ -45,9 +50,7 @@ def _rows(features: Features, source: EventSource, zone: str, findings: Findings
     optional = {
         name: table.optional(getattr(source, name), name) for name in ("event_id", "impact", "direction", "announced")
     }
-    ids = [table.column(name, "segment_id") for name in source.segment_id] or list(
-        filter(None, [table.find("segment_id")])
-    )
+    ids = table.optional_columns(source.segment_id, "segment_id")
     frame, shapes = features.locate([*found["start"], *found["end"], *optional.values(), *ids], source, zone)
     frame = frame.mask(frame.isin(source.missing))
     if len(frame) and not ids and shapely.is_missing(shapes).all():
@@ -59,15 +62,12 @@ def _rows(features: Features, source: EventSource, zone: str, findings: Findings
     def text(*columns: str | None) -> "pd.Series[str]":
         return cells.text(frame, [c for c in columns if c]) if any(columns) else pd.Series("", frame.index, "str")
 
-    moments = times.parse_instants(
-        frame, [*found.values(), optional["announced"]], local, table.label, source.date_order
-    )
+    moments = parse_instants(frame, [*found.values(), optional["announced"]], local, table.label, source.date_order)
     events = pd.DataFrame(dict(zip(("start", "end", "announced"), moments, strict=True)), frame.index)
     # An end given as a date includes that day.
     end_clock = events["end"].dt.tz_convert(local).dt.tz_localize(None)
-    whole_day = (end_clock == end_clock.dt.normalize()) & ~times.instant_texts(frame, found["end"]).str.contains(
-        r"\d:\d|\d[T ]\d\d?\b|^\d{9}"
-    )
+    has_clock = instant_texts(frame, found["end"]).str.contains(r"\d:\d|\d[T ]\d\d?\b|^\d{9}")
+    whole_day = (end_clock == end_clock.dt.normalize()) & ~has_clock
     next_day = end_clock + pd.Timedelta(days=1)
     events["end"] = events["end"].mask(
         whole_day, next_day.dt.tz_localize(local, ambiguous="NaT", nonexistent="shift_forward")
@@ -89,23 +89,16 @@ def _rows(features: Features, source: EventSource, zone: str, findings: Findings
         text(*found["start"])[wrong].to_numpy(),
         "event has no start before its end",
     )
-    return events[~wrong]
+    return events.assign(row=frame.index)[~wrong]
 
 
 def _impact(cell: str, source: EventSource, where: str) -> float:
-    word = (
-        plain(cell)
-        .removesuffix("_left")
-        .removesuffix("_right")
-        .removesuffix("_merge")
-        .removesuffix("_shift")
-        .removesuffix("_split")
-    )
     if cell.lower() in cells.BLANKS:
         return UNKNOWN_IMPACT
     meanings = IMPACTS | {plain(name): share for name, share in source.impacts.items()}
-    if word in meanings:
-        return meanings[word]
+    for word in (plain(cell), re.sub(r"(_(left|right|merge|shift|split))+$", "", plain(cell))):
+        if word in meanings:
+            return meanings[word]
     share = pd.to_numeric(cell.replace(",", ".").removesuffix("%"), errors="coerce") / (100 if "%" in cell else 1)
     if not 0 <= share <= 1:
         raise InputError(
@@ -113,34 +106,3 @@ def _impact(cell: str, source: EventSource, where: str) -> float:
             f'the word means: impacts = {{ "{cell}" = 0.5 }}.'
         )
     return float(share)
-
-
-def read_wzdx(path: Path) -> Features | None:
-    """A feed's work zones in the tidy layout, or None for any other file. Detours are left out."""
-    if files.suffix(path.name) not in (".json", ".geojson"):
-        return None
-    with files.reading(path), files.members(path)[0].open() as stream:
-        feed = json.load(stream)
-        if not (isinstance(feed, dict) and {"feed_info", "road_event_feed_info"} & set(feed)):
-            return None
-        zones = [f for f in feed["features"] if f["properties"]["core_details"]["event_type"] == "work-zone"]
-        columns = ["event_id", "start", "end", "impact", "direction", "announced"]
-        rows = pd.DataFrame([_work_zone(zone) for zone in zones], columns=columns)
-        shapes = [shapely.geometry.shape(zone["geometry"]) for zone in zones]
-    return Features(frame_table(str(path), rows), gpd.GeoSeries(shapes, crs=WGS84))
-
-
-def _work_zone(feature: dict[str, Any]) -> list[Any]:
-    zone = feature["properties"]
-    core, impact = zone["core_details"], zone.get("vehicle_impact", "unknown")
-    closed = [lane["status"] == "closed" for lane in zone.get("lanes") or [] if lane["type"] == "general"]
-    if 0 < sum(closed) < len(closed) and impact != "all-lanes-closed":
-        impact = str(sum(closed) / len(closed))
-    return [
-        feature.get("id"),
-        zone["start_date"],
-        zone["end_date"],
-        impact,
-        core.get("direction"),
-        core.get("creation_date"),
-    ]

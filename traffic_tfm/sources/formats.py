@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from fnmatch import fnmatch
 from itertools import islice
 from pathlib import Path
@@ -69,7 +70,7 @@ def _sheets(member: Member, source: Source, wanted: set[str]) -> list[Table]:
             title, names, skip = find_header(head, source, wanted)
             frame = pd.DataFrame(cells[skip:], dtype=object).reindex(columns=range(len(names))).set_axis(names, axis=1)
             table = frame_table(f"{member.label}, sheet {sheet}", frame, skip + 1)
-            tables.append(Table(table.label, member.name, table.columns, table.chunks, [["sheet", sheet], *title]))
+            tables.append(replace(table, name=member.name, title=[["sheet", sheet], *title]))
     tables = _best_fitting(tables, wanted) if tables else []
     if len(tables) > 1 and not source.sheet:
         sheets = ", ".join(table.title[0][1] for table in tables)
@@ -102,6 +103,7 @@ def _records(content: Any) -> list[Any]:
             for value in content.values()
             if isinstance(value, list) and all(isinstance(row, dict) for row in value)
         ]
+        lists = [rows for rows in lists if rows] or lists[:1]  # such as `"errors": []` beside the rows
         return lists[0] if len(lists) == 1 else [content]
     return list(content)
 

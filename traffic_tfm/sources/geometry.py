@@ -111,12 +111,12 @@ def _from_columns(frame: pd.DataFrame, found: dict[str, str | None], source: Loc
 
 
 def _parse_shape(cell: Any, where: str) -> Any:
-    if isinstance(cell, bytes):
-        return shapely.from_wkb(cell)
     text = str(cell).strip()
     if pd.isna(cell) or text.lower() in cells.BLANKS:
         return None
     try:
+        if isinstance(cell, bytes):
+            return shapely.from_wkb(cell)
         if text.startswith("{"):
             return shapely.from_geojson(text)
         if text[0].isalpha():
@@ -124,7 +124,7 @@ def _parse_shape(cell: Any, where: str) -> Any:
         latitude, longitude = json.loads(f"[{text.strip('()[]')}]")
         return shapely.Point(longitude, latitude)
     except (ValueError, TypeError, shapely.errors.ShapelyError):
-        raise InputError(f'{where}: {text[:60]!r} is not WKT, GeoJSON or "latitude, longitude".') from None
+        raise InputError(f'{where}: {text[:60]!r} is not WKT, WKB, GeoJSON or "latitude, longitude".') from None
 
 
 def _in_wgs84(shapes: Shapes, crs: Any, zone: str | None, label: str) -> Shapes:

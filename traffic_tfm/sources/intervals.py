@@ -7,7 +7,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from traffic_tfm import clock
-from traffic_tfm.sources.times import Seconds, Stamps, as_seconds, as_times, to_utc
+from traffic_tfm.instants import Seconds, as_seconds, as_times, to_utc
+from traffic_tfm.sources.times import Stamps
 from traffic_tfm.task import DAY_S, HOUR_S
 
 EARLIEST_S = 631_152_000  # 1990

@@ -17,6 +17,7 @@ from traffic_tfm.sources import cells, times
 from traffic_tfm.sources.findings import Findings
 from traffic_tfm.sources.formats import open_tables
 from traffic_tfm.sources.tables import OVERFLOW, Table, plain
+from traffic_tfm.sources.time_columns import clock_text, date_text, stamp_texts
 from traffic_tfm.task import DAY_S, MEASURES, Measure, format_duration
 
 TOO_MANY_CELLS = "more cells than the header"
@@ -31,7 +32,7 @@ class RawRows:
     segment: Coded
     stamp: Coded
     lane: Coded | None
-    values: dict[str, Values]  # measures, and `closed`
+    values: dict[str, list[Values]]  # measures, and `closed`; several where each lane has a column
 
 
 def expected_columns(source: ObservationSource) -> list[str]:
@@ -55,7 +56,8 @@ class Layout:
         self.table, self.source, self.findings = table, source, findings
         self.time = [table.column(name, "time") for name in source.time]
         needs_id = source.site is None and source.layout != "column-per-segment"
-        self._ids = [table.column(name, "segment_id") for name in source.segment_id or ["segment_id"] * needs_id]
+        id_columns = source.segment_id or (["segment_id"] if needs_id else [])
+        self._ids = [table.column(name, "segment_id") for name in id_columns]
         self._lane = table.column(source.lane, "lane") if source.lane else None
         self._quality = table.column(source.quality.column, "quality") if source.quality else None
         self._status = table.column(source.status.column, "status") if source.status else None
@@ -129,10 +131,11 @@ class Layout:
         return read.values
 
     def _long(self, chunk: pd.DataFrame) -> RawRows:
-        by_lane = {m: [self._numbers(chunk[c], c, m) for c in columns] for m, columns in self.measures.items()}
-        values: dict[str, Values] = {m: _across_lanes(m, lanes, by_lane.get("volume")) for m, lanes in by_lane.items()}
+        values: dict[str, list[Values]] = {
+            m: [self._numbers(chunk[c], c, m) for c in columns] for m, columns in self.measures.items()
+        }
         lane = cells.factorize(chunk[self._lane]) if self._lane else None
-        stamp = times.stamp_texts(chunk, self.time)
+        stamp = stamp_texts(chunk, self.time)
         return RawRows(chunk.index.to_numpy(), self._segments(chunk), stamp, lane, values | self._closed(chunk, 1))
 
     def _wide(self, chunk: pd.DataFrame) -> RawRows:
@@ -149,16 +152,16 @@ class Layout:
             texts = [f"{text}{separator}{ending}" if text else "" for text in coded[1] for ending in endings]
             return codes, pd.Index(texts, dtype="str")
 
-        segment, stamp = self._segments(chunk), times.stamp_texts(chunk, self.time)
+        segment, stamp = self._segments(chunk), stamp_texts(chunk, self.time)
         if self._clocks:
-            days = stamp[0], pd.Index([times.date_text(text) for text in stamp[1]], dtype="str")
+            days = stamp[0], pd.Index([date_text(text) for text in stamp[1]], dtype="str")
             segment, stamp = repeated(segment), crossed(days, " ", self._clocks)
         elif self._ids or self._site:
             segment, stamp = crossed(segment, "_", columns), repeated(stamp)
         else:
             segment, stamp = (np.tile(np.arange(width), len(chunk)), pd.Index(columns)), repeated(stamp)
         lane = repeated(cells.factorize(chunk[self._lane])) if self._lane else None
-        return RawRows(rows, segment, stamp, lane, {measure: values, **self._closed(chunk, width)})
+        return RawRows(rows, segment, stamp, lane, {measure: [values], **self._closed(chunk, width)})
 
     def _segments(self, chunk: pd.DataFrame) -> Coded:
         if not self._ids:
@@ -166,31 +169,17 @@ class Layout:
         codes, ids = cells.ids(chunk, self._ids)
         return codes, (f"{self._site}_" + ids).where(ids != "", "") if self._site else ids
 
-    def _closed(self, chunk: pd.DataFrame, width: int) -> dict[str, Values]:
+    def _closed(self, chunk: pd.DataFrame, width: int) -> dict[str, list[Values]]:
         if self.source.status and self._status:
-            return {"closed": _is_one_of(chunk[self._status], self.source.status.closed).astype(float).repeat(width)}
+            return {"closed": [_is_one_of(chunk[self._status], self.source.status.closed).astype(float).repeat(width)]}
         if not self.source.measure_columns and self.source.layout == "long" and (tidy := self.table.find("closed")):
-            return {"closed": _is_one_of(chunk[tidy], ["1", "true", "yes"]).astype(float)}
+            return {"closed": [_is_one_of(chunk[tidy], ["1", "true", "yes"]).astype(float)]}
         return {}
 
 
 def _is_one_of(column: cells.Column, wanted: list[str]) -> NDArray[np.bool_]:
     codes, texts = cells.factorize(column)
     return np.asarray(texts.str.lower().str.replace(r"\.0$", "", regex=True).isin([w.lower() for w in wanted]))[codes]
-
-
-def _across_lanes(measure: str, lanes: list[Values], volumes: list[Values] | None) -> Values:
-    """A column per lane: volumes add up, and only if all are there. The others are averaged, speeds by volume."""
-    if len(lanes) == 1:
-        return lanes[0]
-    values = np.array(lanes)
-    values[values < 0] = np.nan
-    if measure == "volume":
-        return np.asarray(values.sum(0))
-    weights = np.array(volumes) if measure == "speed" and volumes and len(volumes) == len(lanes) else 1.0
-    weights = np.nan_to_num(weights * np.isfinite(values)).clip(0)
-    with np.errstate(invalid="ignore"):
-        return np.asarray(np.nansum(values * weights, 0) / weights.sum(0))
 
 
 def _site_name(template: str, table: Table) -> str:
@@ -223,7 +212,7 @@ def _interval_clocks(columns: list[str], step_s: int, label: str) -> tuple[list[
     whole_day = len(names) == len(starts)
     if whole_day and all(name.isdigit() for name in names) and len({int(name) for name in names}) == len(names):
         return [starts[rank] for rank in np.argsort(np.argsort([int(name) for name in names]))], True
-    clocks = [times.clock_text(name) for name in names]
+    clocks = [clock_text(name) for name in names]
     ranges = clocks != names
     if ranges and whole_day and any("m" in name for name in names):  # `12:00-1:00 AM` names only its end's half
         return starts, True

@@ -16,11 +16,12 @@ from pyarrow import feather
 
 from traffic_tfm.config import Config, ObservationSource
 from traffic_tfm.errors import InputError, TooLargeError
+from traffic_tfm.instants import as_seconds, as_times
 from traffic_tfm.sources import duplicates, times
 from traffic_tfm.sources.findings import Findings
 from traffic_tfm.sources.formats import open_tables
 from traffic_tfm.sources.intervals import Bounds, to_intervals
-from traffic_tfm.sources.lanes import Lanes
+from traffic_tfm.sources.lanes import Lanes, across_columns
 from traffic_tfm.sources.layouts import TOO_MANY_CELLS, Coded, Layout, RawRows, expected_columns
 from traffic_tfm.sources.tables import Table
 from traffic_tfm.task import DAY_S, HOUR_S, MEASURES, format_duration
@@ -51,7 +52,9 @@ class Staging:
         self._chunks: list[tuple[Path, NDArray[np.intp]]] = []  # each with the stamps in it
         self._stamps: list[pd.DataFrame] = []  # by table; their index runs on across tables
         self._labels: list[str] = []
+        self._lane_rows: list[Path] = []  # by chunk, with its blank rows too
         self._settled: list[Path] = []
+        self.oldest: pd.Timestamp | None = None
 
     def read(self, path: Path, rows_seen: float = 0) -> int:
         """Returns the number of the last row. Rows up to `rows_seen` are marked `old`: an earlier ingest had them."""
@@ -84,7 +87,7 @@ class Staging:
                     f"{table.label} has no valid reading. "
                     f"Row {example['row']}: {example['reason']} ({example['value']!r})."
                 )
-            del self._chunks[first_chunk:]
+            del self._chunks[first_chunk:], self._lane_rows[first_chunk:]
             self.findings.note(f"{table.label} holds no valid readings.")
             return last_row
         stamps = self._read_stamps(layout, pd.Index(list(texts), dtype="str"), rows, base, first_chunk)
@@ -96,13 +99,16 @@ class Staging:
         if not self._stamps:
             return
         stamps = pd.concat(self._stamps)
+        self.oldest = as_times([stamps["first"].min()])[0]
         # Slices are cut at local noon, which keeps the hours of a clock change together.
-        local = times.as_seconds(times.as_times(stamps["first"]).tz_convert(self.config.timezone).tz_localize(None))
+        local = as_seconds(as_times(stamps["first"]).tz_convert(self.config.timezone).tz_localize(None))
         day = pd.Series((local - DAY_S / 2) // DAY_S)
         slice_of = day.map(stamps["rows"].groupby(day).sum().cumsum() // SLICE_ROWS).to_numpy()
-        first, last = times.as_times([stamps["first"].min(), stamps["first"].max()])
-        lanes = self._lanes.counts(list(self._ids), first) if self.source.lane else None
-        self.lanes_seen = self._lanes.seen(list(self._ids), last)
+        for named in map(feather.read_feather, self._lane_rows):
+            named["start"] = stamps["first"].to_numpy()[named.pop("stamp")]
+            self._lanes.saw(named)
+        lanes = self._lanes.counter(list(self._ids)) if self.source.lane else None
+        self.lanes_seen = self._lanes.seen(list(self._ids))
         settler = duplicates.Settler(stamps, self._labels, lanes, self.config.step, self.findings)
         for number in np.unique(slice_of[~np.isnan(slice_of)]):
             wanted = slice_of == number
@@ -118,7 +124,7 @@ class Staging:
         for path in self._settled:
             rows: pd.DataFrame = feather.read_feather(path)
             segment, start = rows.pop("segment").to_numpy(), rows.pop("start").to_numpy()
-            yield rows.assign(segment_id=pd.Categorical.from_codes(segment, dtype=ids), time=times.as_times(start))
+            yield rows.assign(segment_id=pd.Categorical.from_codes(segment, dtype=ids), time=as_times(start))
 
     def _write(self, rows: pd.DataFrame, name: str) -> Path:
         path = self.folder / name
@@ -126,7 +132,8 @@ class Staging:
         return path
 
     def _checked(self, raw: RawRows, label: str, stamp: NDArray[np.int32]) -> pd.DataFrame:
-        values = {name: self._valid(name, column, raw.row, label) for name, column in raw.values.items()}
+        by_lane = {name: [self._valid(name, c, raw.row, label) for c in lanes] for name, lanes in raw.values.items()}
+        values = {name: across_columns(name, lanes, by_lane.get("volume", [])) for name, lanes in by_lane.items()}
         if "speed" in values and "volume" in values:
             values["speed"][values["volume"] == 0] = np.nan
         carries = np.any([~np.isnan(v) if name != "closed" else v == 1 for name, v in values.items()], axis=0)
@@ -145,7 +152,8 @@ class Staging:
             raise InputError(f"{label} has more than {MAX_SEGMENTS:,} segment ids. Check `segment_id`.")
         if raw.lane:
             columns["lane"] = _encode(raw.lane, self._lanes.codes)
-            self._lanes.saw(columns["segment"][has_id], columns["lane"][has_id])
+            named = pd.DataFrame({name: columns[name][has_id] for name in ("segment", "lane", "stamp")})
+            self._lane_rows.append(self._write(named, f"lanes-{len(self._lane_rows)}"))
         keep = carries & has_id
         return pd.DataFrame(columns if keep.all() else {name: c[keep] for name, c in columns.items()}, copy=False)
 
@@ -188,17 +196,13 @@ class Staging:
             example = self.findings.rejected_rows().iloc[-1]
             raise InputError(
                 f"{label}, row {example['row']}, column {layout.time[0]!r}: {example['reason']} "
-                f"({example['value']!r}), "
-                "and many rows have no usable time. Check `time` and `timezone`; a stamp looks like 2025-03-31 08:00."
+                f"({example['value']!r}), and many rows have no usable time. "
+                "Check `time` and `timezone`; a stamp looks like 2025-03-31 08:00."
             )
         gaps = np.diff(np.unique(found.first[~np.isnan(found.first)])).astype(np.int64)
         counts = "volume" in layout.measures and self.source.units.volume != "vehicles/h"
-        if (
-            counts
-            and len(gaps) >= 23
-            and step_s < (gap := np.gcd.reduce(gaps)) <= HOUR_S
-            and np.mean(gaps == gap) > 0.8
-        ):
+        gap = np.gcd.reduce(gaps)
+        if counts and len(gaps) >= 23 and step_s < gap <= HOUR_S and np.mean(gaps == gap) > 0.8:
             raise InputError(
                 f"{label} has a count every {format_duration(gap)}, but the project's `step` is "
                 f"{format_duration(step_s)}. Counts over different intervals cannot be mixed: correct `step`."

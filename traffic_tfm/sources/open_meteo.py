@@ -12,8 +12,10 @@ from typing import Any
 import httpx
 import pandas as pd
 
+from traffic_tfm import clock
 from traffic_tfm.config import OpenMeteo
 from traffic_tfm.errors import UnavailableError
+from traffic_tfm.saving import replacing
 from traffic_tfm.sources.findings import Findings
 from traffic_tfm.sources.weather import from_open_meteo
 from traffic_tfm.task import DAY_S, HOUR_S, MINUTE_S
@@ -37,7 +39,7 @@ class Client:
 
     def weather(self, locations: list[Location], since: date, until: date) -> Iterator[pd.DataFrame]:
         """Rows for the days from `since` to `until`, request by request. The forecast comes first: it matters most."""
-        today = pd.Timestamp.now("UTC").date()
+        today = clock.now().date()
         archived = today - timedelta(ARCHIVE_DELAY_DAYS)
         batches = [locations[start : start + BATCH] for start in range(0, len(locations), BATCH)]
         if until > archived:
@@ -67,7 +69,8 @@ class Client:
             if len(places) != len(batch) or not all(isinstance(place, dict) and "hourly" in place for place in places):
                 raise UnavailableError(f"{url} did not answer with hourly weather for each location.")
             kept = {"query": query, "fetched": int(time.time()), "reply": places}
-            self._save(path, kept)
+            with replacing(path) as part:
+                part.write_text(json.dumps(kept))
         # Replies come in the order asked, and name their grid cell, which differs between archive and forecast.
         places = [p | {"latitude": y, "longitude": x} for p, (y, x) in zip(kept["reply"], batch, strict=True)]
         rows = from_open_meteo(places, "Open-Meteo", self._findings)
@@ -85,6 +88,8 @@ class Client:
             pause = BACKOFF_S * 2**attempt
             try:
                 response = httpx.get(url, params=query | key, timeout=TIMEOUT_S)
+                if response.is_redirect:
+                    raise UnavailableError(f"{url} redirects. With a key, set both URLs to their `customer-` hosts.")
                 if response.is_success:
                     return response.json()
             except (httpx.HTTPError, ValueError) as error:
@@ -95,7 +100,7 @@ class Client:
                 pause = BACKOFF_S * MINUTE_S
             elif not response.is_server_error:
                 break
-        raise UnavailableError(f"{url} failed: {problem.replace(key.get('apikey', chr(0)), '***')}.")
+        raise UnavailableError(f"{url} failed: {problem.replace(key['apikey'], '***') if key else problem}.")
 
     def _spend(self, calls: float) -> None:
         """Waits for room in the minute's quota; stops when the hour's or the day's is used up."""
@@ -109,11 +114,7 @@ class Client:
 
         if within(DAY_S) + calls > per_day or within(HOUR_S) + calls > per_day / 2:
             raise UnavailableError("The Open-Meteo quota is used up for now; a later ingest fetches the rest.")
-        while 0 < within(MINUTE_S) > self._settings.calls_per_minute - calls:
+        while (used := within(MINUTE_S)) and used + calls > self._settings.calls_per_minute:
             time.sleep(1)
-        self._save(path, [*spent, (time.time(), calls)])
-
-    def _save(self, path: Path, content: object) -> None:
-        self._cache.mkdir(parents=True, exist_ok=True)
-        path.with_suffix(".part").write_text(json.dumps(content))
-        path.with_suffix(".part").replace(path)
+        with replacing(path) as part:
+            part.write_text(json.dumps([*spent, (time.time(), calls)]))

@@ -9,17 +9,19 @@ import httpx
 
 from traffic_tfm.config import Source
 from traffic_tfm.errors import InputError, UnavailableError
-from traffic_tfm.outputs import replacing
+from traffic_tfm.saving import replacing
 from traffic_tfm.sources import files
 
 TIMEOUT_S = 10.0
 MAX_BYTES = 200_000_000
-BY_MEDIA_TYPE = {
+BY_MEDIA_TYPE = {  # by a part of its name; the first that fits
     "geo+json": ".geojson",
     "ndjson": ".jsonl",
     "json": ".json",
     "parquet": ".parquet",
     "calendar": ".ics",
+    "spreadsheetml": ".xlsx",
+    "gzip": ".csv.gz",
     "zip": ".zip",
 }
 

@@ -65,6 +65,12 @@ class Table:
         """The column that a setting names, or else the one named like the setting."""
         return self.column(name, setting) if name else self.find(setting)
 
+    def optional_columns(self, names: list[str], setting: str) -> list[str]:
+        """As `optional`, for a setting that may name several."""
+        if names:
+            return [self.column(name, setting) for name in names]
+        return [found] if (found := self.find(setting)) else []
+
     def chunks(self) -> Iterator[pd.DataFrame]:
         with reading(self.label):
             yield from self._chunks()

@@ -1,10 +1,7 @@
 """Time stamps as people write them, read into UTC."""
 
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -14,12 +11,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from traffic_tfm.config import DateOrder
-from traffic_tfm.errors import InputError, some
-from traffic_tfm.sources import cells
+from traffic_tfm.errors import InputError
+from traffic_tfm.instants import Seconds
 from traffic_tfm.task import DAY_S, HOUR_S
-
-# Seconds since 1970 as floats, so that NaN can stand for a stamp that was not understood.
-Seconds = NDArray[np.float64]
 
 _MONTHS = (
     "jan|jän|ene|gen",
@@ -41,10 +35,6 @@ _CLOCK = (
     r"\s*(?P<zone>[a-z]{1,5})?\s*(?:(?P<sign>[-+])(?P<zone_hours>\d{1,2}?):?(?P<zone_minutes>\d{2})?)?$"
 )
 _STAMP = r"^(?P<a>\d{1,4})(?P<mark>[-/.])\s?(?P<b>\d{1,2})[-/.]\s?(?P<c>\d{4}|\d{1,2})\.?" + _CLOCK
-_RANGE = (
-    r"^(\d{1,2}(?:[:.]?\d{2})?(?::00)?\s*(?:[ap]m)?)\s*(?:-|–|_|to|"  # noqa: RUF001
-    r"bis)\s*\d{1,2}(?:[:.]?\d{2})?(?::\d{2})?\s*(?:[ap]m|h|uhr)?$"
-)
 
 
 class DateOrderError(InputError):
@@ -57,42 +47,6 @@ class Stamps:
     offset: Seconds  # from UTC; NaN where the stamp gives none
     date_order: DateOrder | None  # where it mattered
     ends_interval: bool  # whether the stamps themselves show that they end their interval
-
-
-def stamp_texts(frame: pd.DataFrame, columns: list[str]) -> tuple[cells.Codes, "pd.Index[str]"]:
-    """One stamp from one column, from date and clock, or from year, month, day, hour and minute."""
-    if len(columns) == 1:
-        return cells.factorize(frame[columns[0]])
-    codes, texts = cells.joined(frame, columns, "\n")
-    rows = [text.split("\n") for text in texts]
-    rows = [["-".join(row[:3]), *row[3:]] if re.fullmatch(r"\d{4}", row[0]) and len(row) >= 3 else row for row in rows]
-    # Beside 100, 115 and 130, a clock of 15 is a quarter past midnight.
-    numbers = {int(row[1]) for row in rows if len(row) == 2 and row[1].isdecimal()}
-    highest = max(numbers, default=0)
-    is_hhmm = highest >= 1000 or (highest > 24 and all(number % 5 == 0 for number in numbers))
-    return codes, pd.Index([_assemble(row, is_hhmm) if row[0] else "" for row in rows], dtype="str")
-
-
-def _assemble(parts: list[str], is_hhmm: bool) -> str:
-    date, *clock = date_text(parts[0]), *parts[1:]
-    if not clock:
-        return date
-    if not clock[0]:
-        return f"{date} (no time)"
-    half = clock.pop() if clock[-1][:1].isalpha() and len(clock) > 1 else ""
-    hhmm = clock[0].zfill(4) if is_hhmm else clock_text(clock[0])
-    return f"{date} {f'{clock[0]}:{clock[1]:0>2}' if len(clock) == 2 else hhmm} {half}"
-
-
-def date_text(text: str) -> str:
-    """A date without the midnight that exports add to it."""
-    return re.sub(r"[T ]+(00?:00(:00(\.0+)?)?|12:00(:00)? AM)(Z|\+00(:00)?)?$", "", text)
-
-
-def clock_text(text: str) -> str:
-    """The start of a range such as `08:00-09:00`, and a clock without Excel's dummy date."""
-    text = re.sub(r"^(1899-12-3[01]|1900-01-00|1970-01-01)[T ]", "", text.strip())
-    return re.sub(_RANGE, r"\1", text.lower().replace("1900-01-01 00", "24"))
 
 
 def parse_stamps(
@@ -112,12 +66,8 @@ def parse_stamps(
     def equals(name: str, value: str) -> NDArray[np.bool_]:
         return np.asarray(pc.equal(field[name], value))
 
-    a, b, c, hour, minute, second = (
-        number("a"),
-        number("b"),
-        number("c"),
-        *(number(n, 0) for n in ("hour", "minute", "second")),
-    )
+    a, b, c = number("a"), number("b"), number("c")
+    hour, minute, second = number("hour", 0), number("minute", 0), number("second", 0)
     year_first = a > 99
     year = np.where(year_first, a, np.where(c > 99, c, c + np.where(c < 70, 2000, 1900)))
     doubtful = (a <= 31) & (a != b)
@@ -128,11 +78,11 @@ def parse_stamps(
             a[doubtful],
             b[doubtful],
             texts[doubtful],
-            where,
-            date_order,
-            dotted,
-            regular,
-            _days(year, a, a)[a == b],
+            where=where,
+            given=date_order,
+            dotted=dotted,
+            regular=regular,
+            certain_days=_days(year, a, a)[a == b],
         )
     month_first = ~year_first & (date_order == "month-first")
     days = _days(year, np.where(month_first, a, b), np.where(year_first, c, np.where(month_first, b, a)))
@@ -183,7 +133,7 @@ def _read_counts(texts: "pd.Index[str]", wall: Seconds, offset: Seconds) -> None
     left = np.flatnonzero(np.isnan(wall))
     count = pd.to_numeric(pd.Series(texts[left].str.replace(",", ".")), errors="coerce").to_numpy(np.float64)
     for scale in (1, 1e3, 1e6, 1e9):
-        unix = (count / scale > 6e8) & (count / scale < 1.9e9 + (scale == 1) * 8e7)
+        unix = (count / scale > 6e8) & (count / scale < 4e9)  # 1989 to 2096
         wall[left[unix]], offset[left[unix]] = np.round(count[unix] / scale), 0
     excel = (count > 32_000) & (count < 80_000)
     wall[left[excel]] = np.round((count[excel] - 25_569) * DAY_S)
@@ -204,6 +154,7 @@ def _date_order(
     a: Seconds,
     b: Seconds,
     texts: "pd.Index[str]",
+    *,
     where: str,
     given: DateOrder | None,
     dotted: bool,
@@ -237,77 +188,3 @@ def _zone_names(zone: str) -> dict[str, float]:
     seasons = [datetime(2024, month, 15, tzinfo=ZoneInfo(zone)) for month in (1, 7)]
     own = {str(t.tzname()).lower(): offset.total_seconds() for t in seasons if (offset := t.utcoffset()) is not None}
     return own | {"z": 0.0, "utc": 0.0, "gmt": 0.0}
-
-
-def as_times(seconds: Any) -> pd.DatetimeIndex:
-    return pd.DatetimeIndex((np.asarray(seconds) * 1_000_000).astype("datetime64[us]"), tz="UTC")
-
-
-def as_seconds(times: Any) -> Seconds:
-    index = pd.DatetimeIndex(times)
-    return np.where(index.isna(), np.nan, index.as_unit("s").astype("int64"))
-
-
-def to_utc(wall: Seconds, offset: Seconds, zone: str) -> tuple[Seconds, Seconds]:
-    """The earlier and the later instant of each stamp. They differ in the hour that autumn repeats,
-    and are NaN in the hour that spring skips."""
-    clock = as_times(wall).tz_localize(None)
-    both = [
-        as_seconds(clock.tz_localize(zone, ambiguous=np.full(len(wall), dst), nonexistent="NaT"))
-        for dst in (True, False)
-    ]
-    earlier, later = (np.where(np.isnan(offset), pick(*both), wall - offset) for pick in (np.minimum, np.maximum))
-    return earlier, later
-
-
-def instant_texts(frame: pd.DataFrame, column: str | list[str] | None) -> "pd.Series[str]":
-    """A list is a date and a clock, which may be blank. The year 9999 stands for "no end", and becomes a blank."""
-    if not column:
-        return pd.Series("", frame.index, "str")
-    codes, texts = stamp_texts(frame, [column] if isinstance(column, str) else column)
-    return pd.Series(
-        texts.str.removesuffix(" (no time)").where(~texts.str.contains(r"(?:^|[-/. ])9999(?:$|[-/. ])"), "")[codes],
-        frame.index,
-    )
-
-
-def parse_instants(
-    frame: pd.DataFrame,
-    columns: Sequence[str | list[str] | None],
-    zone: str,
-    where: str,
-    date_order: DateOrder | None = None,
-) -> list[pd.DatetimeIndex]:
-    """Columns of single moments, such as the start and end of roadworks, read in one date order.
-
-    Blanks, and a column that is None, give NaT. Anything unreadable stops.
-    """
-    codes, texts = cells.factorize(pd.concat([instant_texts(frame, column) for column in columns]))
-    stamps = parse_stamps(texts, zone, where, date_order, regular=False)
-    wrong = (np.isnan(stamps.wall) & ~texts.str.lower().isin(cells.BLANKS))[codes]
-    if wrong.any():
-        column, row = divmod(int(wrong.argmax()), len(frame))
-        raise InputError(
-            f"{where}, row {frame.index[row]}, column {some(np.atleast_1d(columns[column] or ''))!r}: "
-            f"{texts[codes[wrong.argmax()]]!r} "
-            "is not a time. Write it as 2025-03-31 08:00, or leave it blank."
-        )
-    instants = to_utc(stamps.wall, stamps.offset, zone)[0]
-    after_skipped_hour = to_utc(stamps.wall + HOUR_S, stamps.offset, zone)[0]
-    seconds = np.where(np.isnan(instants), after_skipped_hour, instants)[codes]
-    return [as_times(part) for part in np.split(seconds, len(columns))]
-
-
-def parse_time(value: str | datetime, zone: str, what: str) -> pd.Timestamp:
-    """A time given as an argument, in ISO 8601. Without an offset it is the project's local time."""
-    try:
-        time = pd.Timestamp(datetime.fromisoformat(value) if isinstance(value, str) else value)
-        time = (time if time.tzinfo else time.tz_localize(zone)).tz_convert("UTC")
-    except (ValueError, OverflowError):
-        time = None
-    if time is None or not 1970 <= time.year < 2200:
-        raise InputError(
-            f"{what}: {value!r} is not one moment in time. Write it as 2025-03-31T08:00, with an offset such as "
-            "+02:00 if the clocks change in that hour."
-        )
-    return time

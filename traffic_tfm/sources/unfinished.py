@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from traffic_tfm.outputs import replacing
+from traffic_tfm.saving import replacing
 from traffic_tfm.sources import files
 
 QUIET_S = 1.0

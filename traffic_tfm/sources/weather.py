@@ -5,19 +5,23 @@ A row covers `interval_s` from its `time`. Precipitation and snowfall are the am
 
 import json
 import re
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from traffic_tfm import clock
 from traffic_tfm.config import WeatherSource
 from traffic_tfm.errors import InputError, some
+from traffic_tfm.instants import as_times, to_utc
 from traffic_tfm.sources import cells, files, times
 from traffic_tfm.sources.findings import Findings
 from traffic_tfm.sources.formats import open_tables
 from traffic_tfm.sources.intervals import EARLIEST_S, usual_gap_s
 from traffic_tfm.sources.tables import Table, frame_table, plain
+from traffic_tfm.sources.time_columns import parse_instants, stamp_texts
 from traffic_tfm.task import DAY_S, HOUR_S
 
 COLUMNS = {"temperature": "temperature_c", "precipitation": "precipitation_mm", "snowfall": "snowfall_cm"}
@@ -55,7 +59,7 @@ def read_weather(paths: list[Path], source: WeatherSource, zone: str, findings: 
         # What lay ahead when the file was saved is a forecast made by then.
         saved = pd.Timestamp(path.stat().st_mtime, unit="s", tz="UTC").floor("s")
         parts.append(rows.assign(issued=rows["issued"].mask(rows["issued"].isna() & (rows["time"] > saved), saved)))
-    return pd.concat(parts).groupby(["station", "time", "issued"], dropna=False, as_index=False).last()
+    return pd.concat(parts)
 
 
 def from_open_meteo(reply: Any, label: str, findings: Findings) -> pd.DataFrame:
@@ -71,7 +75,7 @@ def from_open_meteo(reply: Any, label: str, findings: Findings) -> pd.DataFrame:
             frame = pd.DataFrame(place[block]).rename(columns=names)
             frame = frame.assign(latitude=place["latitude"], longitude=place["longitude"])
             offset = float(place["utc_offset_seconds"])
-        parts.append(_rows(frame_table(label, frame), WeatherSource(paths=[]), "UTC", findings, offset))
+        parts.append(_rows(frame_table(label, frame), WeatherSource(), "UTC", findings, offset))
     return pd.concat(parts)
 
 
@@ -85,15 +89,17 @@ def open_meteo_reply(path: Path) -> Any:
 
 
 def _from_table(table: Table, source: WeatherSource, zone: str, findings: Findings) -> pd.DataFrame:
-    block = [row for row in table.title if any(row)]
-    start = next((i for i, row in enumerate(block) if "utc_offset_seconds" in map(plain, row)), None)
+    start = next((i for i, row in enumerate(table.title) if "utc_offset_seconds" in map(plain, row)), None)
     if start is None:
         return _rows(table, source, source.timezone or zone, findings)
-    # Open-Meteo's CSV lists its locations above the header.
-    places = (
-        pd.DataFrame(block[start + 1 :]).iloc[:, : len(block[start])].set_axis([plain(n) for n in block[start]], axis=1)
-    )
+    # Open-Meteo's CSV lists its locations, and then its current, hourly and daily values, each under its own header.
+    names, *listed = takewhile(lambda row: "time" not in map(plain, row), filter(any, table.title[start:]))
+    places = pd.DataFrame(listed).iloc[:, : len(names)].set_axis([plain(name) for name in names], axis=1)
     frame = pd.concat(table.chunks())[table.columns]
+    section = (cells.text(frame, [table.column("time", "time")]).str.lower() == "time").cumsum()
+    if len(frame) and section.mode()[0] > 0:
+        raise InputError(f"{table.label} has current values above its hourly ones. Download hourly variables only.")
+    frame = frame[section == 0]
     parts = []
     for _, place in places.iterrows():
         own = frame[cells.text(frame, [key]) == place["location_id"]] if (key := table.find("location_id")) else frame
@@ -110,7 +116,7 @@ def _rows(
     table: Table, source: WeatherSource, zone: str, findings: Findings, open_meteo_offset: float | None = None
 ) -> pd.DataFrame:
     time = [table.column(name, "time") for name in source.time]
-    station = [table.column(name, "station") for name in source.station] or list(filter(None, [table.find("station")]))
+    station = table.optional_columns(source.station, "station")
     other = {name: table.optional(getattr(source, name), name) for name in ("latitude", "longitude", "issued")}
     quantities = {name: found for name in COLUMNS if (found := _quantity(table, source, name))}
     if not quantities:
@@ -125,13 +131,13 @@ def _rows(
     )
     place = (rows["latitude"].round(4).astype("str") + "," + rows["longitude"].round(4).astype("str")).fillna("")
     rows["station"] = cells.text(frame, station) if station else place
-    [issued] = times.parse_instants(frame, [other["issued"]], zone, table.label, source.date_order)
+    [issued] = parse_instants(frame, [other["issued"]], zone, table.label, source.date_order)
     rows["issued"] = issued
 
-    codes, texts = times.stamp_texts(frame, time)
+    codes, texts = stamp_texts(frame, time)
     stamps = times.parse_stamps(texts, zone, table.label, source.date_order)
     offset = stamps.offset if open_meteo_offset is None else np.nan_to_num(stamps.offset, nan=open_meteo_offset)
-    first, second = (instant[codes] for instant in times.to_utc(stamps.wall, offset, zone))
+    first, second = (instant[codes] for instant in to_utc(stamps.wall, offset, zone))
     seconds = np.where(rows.assign(stamp=codes).duplicated(["station", "issued", "stamp"]), second, first)
     repeated = rows.assign(seconds=seconds).dropna(subset="seconds").duplicated(["station", "issued", "seconds"])
     if repeated.sum() > max(0.3 * len(rows), 5):
@@ -139,7 +145,7 @@ def _rows(
             f"{table.label}, row {repeated.idxmax()}: this time, like many others, has several rows of weather. "
             "Set `station`, or `issued` for forecasts, or add the clock's column to `time`."
         )
-    unusable = ~((seconds >= EARLIEST_S) & (seconds < pd.Timestamp.now("UTC").timestamp() + 40 * DAY_S))
+    unusable = ~((seconds >= EARLIEST_S) & (seconds < clock.now().timestamp() + 40 * DAY_S))
     if len(frame) and unusable.all():
         raise InputError(
             f"{table.label}, row {frame.index[0]}, column {time[0]!r}: {texts[codes[0]]!r} is not a "
@@ -149,14 +155,14 @@ def _rows(
         table.label, frame.index[unusable], time[0], texts[codes[unusable]], "weather without a usable time"
     )
     interval_s = usual_gap_s(seconds, pd.factorize(rows["station"])[0]) or HOUR_S
-    rows = rows.assign(time=times.as_times(np.where(unusable, np.nan, seconds)), interval_s=min(interval_s, DAY_S))
+    rows = rows.assign(time=as_times(np.where(unusable, np.nan, seconds)), interval_s=min(interval_s, DAY_S))
 
     for name, target in COLUMNS.items():
         rows[target] = np.nan
         if name in quantities:
             rows[target] = _values(frame, *quantities[name], target, interval_s, source, table.label, findings)
     rows = rows[~unusable]
-    if open_meteo_offset is not None or source.stamps == "end" or stamps.ends_interval:
+    if open_meteo_offset is not None or source.stamps == "end" or (source.stamps is None and stamps.ends_interval):
         # These amounts fell in the interval before their stamp. A temperature is of the moment.
         amounts = rows.drop(columns="temperature_c").assign(time=rows["time"] - pd.Timedelta(seconds=interval_s))
         rows = pd.concat([rows.drop(columns=["precipitation_mm", "snowfall_cm"]), amounts])

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from traffic_tfm import clock
+from traffic_tfm.instants import as_times
 from traffic_tfm.prefetch import prefetched
 from traffic_tfm.store.extents import Extents
 from traffic_tfm.store.tables import TIME, Table, literal
@@ -151,7 +152,7 @@ class Readings:
         if hours is None:
             return
         for _, part in hours.to_pandas().groupby(np.cumsum(hours["n"].to_numpy()) // SLICE_ROWS):
-            first, after = pd.to_datetime([part["hour"].min(), part["hour"].max() + 1], unit="h", utc=True)
+            first, after = as_times([part["hour"].min() * 3600, (part["hour"].max() + 1) * 3600])
             yield self._winners(values, f"{where} AND time >= {literal(first)} AND time < {literal(after)}")
 
     def closures(self, start: pd.Timestamp) -> pd.DataFrame:

@@ -131,7 +131,7 @@ class Table:
     def identity(self) -> str:
         """Differs after the table was removed and made anew."""
         with self._opening:
-            return delta.metadata().id if (delta := self._open()) else ""
+            return str(delta.metadata().id) if (delta := self._open()) else ""
 
     def empty(self) -> pd.DataFrame:
         frame: pd.DataFrame = self.schema.empty_table().to_pandas()

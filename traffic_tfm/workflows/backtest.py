@@ -15,13 +15,15 @@ from traffic_tfm.evaluation.plots import draw
 from traffic_tfm.evaluation.report import error_map, render
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Request
-from traffic_tfm.outputs import replacing
+from traffic_tfm.instants import as_seconds
 from traffic_tfm.progress import bar, say
+from traffic_tfm.saving import replacing
 from traffic_tfm.sequences.arrivals import find_revisions
 from traffic_tfm.sequences.load import History
 from traffic_tfm.sequences.windows import Windows
-from traffic_tfm.sources import cells, files, times
+from traffic_tfm.sources import cells, files
 from traffic_tfm.sources.formats import open_tables
+from traffic_tfm.sources.time_columns import parse_instants
 from traffic_tfm.task import Task, format_duration
 from traffic_tfm.workspace import Workspace
 
@@ -87,7 +89,7 @@ def backtest(
     _check(distinct, history, model)
 
     panel = history.panel(distinct[0], distinct[-1], model.uses_future_weather)
-    steps = torch.tensor((times.as_seconds(origins) - panel.start_s) // task.step_s).long()
+    steps = torch.tensor((as_seconds(origins) - panel.start_s) // task.step_s).long()
     request = (
         Request.everything(panel, steps.unique()) if segment_ids is None else Request.of(panel, steps, segment_ids)
     )
@@ -164,12 +166,12 @@ def _listed(wanted: Origins, history: History) -> tuple[pd.DatetimeIndex, list[s
     if wanted.start or wanted.end or wanted.every_s:
         raise InputError("--origins lists the origins, so leave out --from, --to and --every.")
     path = files.find_files(Path.cwd(), [str(wanted.file)])[0]
-    table = open_tables(path, Source(paths=[]), ["origin", "segment_id"])[0]
+    table = open_tables(path, Source(), ["origin", "segment_id"])[0]
     column, ids = table.find("origin"), table.find("segment_id")
     if not column:
         raise InputError(f"{path} has no column 'origin'. It needs one, and optionally 'segment_id'.")
     rows = table.distinct([column, ids])
-    [origins] = times.parse_instants(rows, [column], history.config.timezone, table.label)
+    [origins] = parse_instants(rows, [column], history.config.timezone, table.label)
     if origins.empty or origins.hasnans:
         raise InputError(f"{path} needs an origin in every row, and at least one row.")
     return origins, cells.text(rows, [ids]).tolist() if ids else None

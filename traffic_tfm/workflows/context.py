@@ -3,9 +3,9 @@
 import pandas as pd
 import torch
 
+from traffic_tfm.instants import as_times
 from traffic_tfm.sequences.day_flags import DAY_FLAGS
 from traffic_tfm.sequences.windows import KNOWN, rain_mm_per_h
-from traffic_tfm.sources.times import as_times
 from traffic_tfm.workflows.forecast import Outlook
 
 

@@ -1,6 +1,7 @@
 """What the store holds, in the tidy layout."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import geopandas as gpd
@@ -8,7 +9,9 @@ import pandas as pd
 
 from traffic_tfm import outputs
 from traffic_tfm.errors import InputError, suggest
-from traffic_tfm.store.readings import VALUES
+from traffic_tfm.prefetch import prefetched
+from traffic_tfm.saving import replacing
+from traffic_tfm.store.readings import VALUES, keys
 from traffic_tfm.store.store import Store
 from traffic_tfm.workspace import Workspace
 
@@ -23,11 +26,14 @@ def observations(
     if counts is None:
         raise InputError("The store has no readings. Run `traffic-tfm ingest`.")
     values = [name for name, count in counts.to_pylist()[0].items() if count]
-    empty = store.readings.table.conform(pd.DataFrame())[["segment_id", "time", *values]]
-    yield empty
-    for rows in store.readings.slices(values, start, stop):
-        rows["segment_id"] = rows["segment_id"].cat.reorder_categories(rows["segment_id"].cat.categories.sort_values())
-        yield rows.sort_values(["time", "segment_id"], ignore_index=True).astype({"segment_id": "str"})
+    yield store.readings.table.empty()[["segment_id", "time", *values]]
+    yield from prefetched(map(_in_order, store.readings.slices(values, start, stop)))
+
+
+def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
+    ids, codes = rows["segment_id"].cat.categories, rows["segment_id"].cat.codes.to_numpy()
+    order = keys(ids.argsort().argsort()[codes], rows["time"]).argsort()
+    return rows.take(order).assign(segment_id=ids.take(codes[order])).reset_index(drop=True)
 
 
 def segments(store: Store) -> gpd.GeoDataFrame:
@@ -54,16 +60,14 @@ def export(workspace: Workspace, kind: str, path: Path, task: str | None) -> Non
     elif kind == "segments":
         _export_segments(segments(store), path)
     else:
-        tables = {
-            "links": store.links,
-            "calendar": store.special_days,
-            "rejected": store.rejected,
+        tables: dict[str, Callable[[], pd.DataFrame]] = {
+            "links": store.links.read,
+            "weather": partial(weather, store),
+            "events": store.all_events,
+            "calendar": store.special_days.read,
+            "rejected": store.rejected.read,
         }
-        frames = (
-            observations(store)
-            if kind == "observations"
-            else [tables[kind].read() if kind in tables else store.all_events() if kind == "events" else weather(store)]
-        )
+        frames = [tables[kind]()] if kind in tables else observations(store)
         with outputs.table_writer(path) as write:
             for frame in frames:
                 write(frame)
@@ -71,7 +75,7 @@ def export(workspace: Workspace, kind: str, path: Path, task: str | None) -> Non
 
 def _export_segments(rows: gpd.GeoDataFrame, path: Path) -> None:
     if path.suffix.lower() == ".parquet":
-        with outputs.replacing(path) as part:
+        with replacing(path) as part:
             rows.to_parquet(part)
     else:
         flat = (
@@ -87,5 +91,5 @@ def _export_sequences(workspace: Workspace, path: Path, name: str | None) -> Non
     from traffic_tfm.training.portable import save_sequences
 
     histories = [History.of(workspace.store, workspace.config, task) for task in workspace.config.select_tasks(name)]
-    with outputs.replacing(path) as part:
+    with replacing(path) as part:
         save_sequences(part, [(history.panel(), history.sequence) for history in histories])

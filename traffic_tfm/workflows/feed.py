@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 from traffic_tfm.errors import InputError, TrafficError, UnavailableError
 from traffic_tfm.quality.report import IngestReport, assess
+from traffic_tfm.sources.listing import source_files
 from traffic_tfm.sources.polling import poll
 from traffic_tfm.workflows.ingest import Selection, ingest
-from traffic_tfm.workflows.ledger import Ledger, source_files
-from traffic_tfm.workflows.reference import fetch_weather
+from traffic_tfm.workflows.ledger import Ledger
+from traffic_tfm.workflows.weather import fetch_weather
 from traffic_tfm.workspace import Workspace
 
 
@@ -23,16 +24,19 @@ def _poll_urls(workspace: Workspace) -> list[TrafficError]:
 
 
 def ingest_all(workspace: Workspace) -> IngestReport:
-    """For a person: bad input stores nothing, and the report covers the whole store.
+    """For a person: bad input stores nothing, and the report says how well the store is covered.
 
     A URL that fails is raised at the end. Missing weather only gets a note: forecasts then say `weather_missing`.
     """
     errors = _poll_urls(workspace)
     try:
         report = ingest(workspace, Selection())
-    finally:
-        for error in errors[:1]:
-            raise error
+    except InputError as error:
+        # Without a first reply, a failed URL is why there is nothing to read.
+        errors += [] if errors and workspace.store.readings.sequence() < 0 else [error]
+        raise _together(errors) from None
+    if errors:
+        raise _together(errors)
     try:
         fetch_weather(workspace, report.findings)
     except (UnavailableError, InputError) as error:
@@ -50,8 +54,12 @@ def ingest_feed(workspace: Workspace, on_report: Callable[[IngestReport], None])
         listed = (
             path for source in config.observations for path in source_files(root, config, source, may_be_empty=True)
         )
-        parts = [Selection(True, [path], with_reference=False) for path in listed if not ledger.is_as_read(path)]
-        parts.append(Selection(True, only=[]))
+        parts = [
+            Selection(unattended=True, only=[path], with_reference=False)
+            for path in listed
+            if not ledger.is_as_read(path)
+        ]
+        parts.append(Selection(unattended=True, only=[]))
         failed: list[TrafficError] = []
         for part in parts:
             try:
@@ -60,5 +68,9 @@ def ingest_feed(workspace: Workspace, on_report: Callable[[IngestReport], None])
                 failed.append(InputError(str(own)))
         errors += failed or [InputError(str(error))]
     if errors:
-        kind = InputError if any(isinstance(error, InputError) for error in errors) else UnavailableError
-        raise kind("\n".join(dict.fromkeys(map(str, errors[:5]))))
+        raise _together(errors)
+
+
+def _together(errors: list[TrafficError]) -> TrafficError:
+    kind = InputError if any(isinstance(error, InputError) for error in errors) else UnavailableError
+    return kind("\n".join(dict.fromkeys(map(str, errors[:5]))))

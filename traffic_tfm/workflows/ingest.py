@@ -14,12 +14,13 @@ from traffic_tfm.progress import bar, say
 from traffic_tfm.quality.report import IngestReport
 from traffic_tfm.sources.findings import Findings
 from traffic_tfm.sources.intervals import Bounds
+from traffic_tfm.sources.listing import source_files
 from traffic_tfm.sources.observations import Staging
 from traffic_tfm.sources.unfinished import unfinished, whole_lines_of_logs
 from traffic_tfm.store.readings import BACKFILL
 from traffic_tfm.store.tables import literal
 from traffic_tfm.task import MEASURES
-from traffic_tfm.workflows.ledger import Entry, Ledger, digest_of, source_files, stat_of
+from traffic_tfm.workflows.ledger import Entry, Ledger, digest_of, stat_of
 from traffic_tfm.workflows.reference import Reference
 from traffic_tfm.workspace import Workspace
 
@@ -67,12 +68,8 @@ def ingest(workspace: Workspace, selection: Selection) -> IngestReport:
         TemporaryDirectory(dir=root, prefix=".staging-") as scratch,
     ):
         ledger = Ledger(store.readings.files, root)
-        found = [
-            {path: ledger.entry(path, settings) for path in paths}
-            for settings, paths in zip(
-                (_settings(config, source) for source in config.observations), listed, strict=True
-            )
-        ]
+        settings = [_settings(config, source) for source in config.observations]
+        found = [{path: ledger.entry(path, own) for path in paths} for own, paths in zip(settings, listed, strict=True)]
         entries = [entry for files in found for entry in files.values()]
         again = ledger.settings_changed(entries)
         if again and selection.only is not None:
@@ -113,12 +110,15 @@ def ingest(workspace: Workspace, selection: Selection) -> IngestReport:
             added, corrected = added + new_rows, corrected + corrections
             sequence = store.readings.sequence() if new_rows or corrections else -1
             ledger.record("observations", read.assign(sequence=sequence))
+        if not again:
+            ledger.record_touched(entries)
         if again or added >= SUMMARISE_FROM_ROWS:
             store.readings.save_summary()
         reference.store_known_inputs(workspace, ledger, findings)
         keep_rejected(workspace, findings)
     files_read = sum(len(read) for _, read in staged)
-    return IngestReport(files_read, len(entries) - files_read, added, corrected, findings)
+    oldest = min((staging.oldest for staging, _ in staged if staging.oldest), default=None)
+    return IngestReport(files_read, len(entries) - files_read, added, corrected, findings, oldest)
 
 
 def _settings(config: Config, source: ObservationSource) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from traffic_tfm.config import CONFIG_NAME, check_zone, parse_config
 from traffic_tfm.errors import InputError, suggest
 from traffic_tfm.proposal.draft import Draft, Given
+from traffic_tfm.saving import writing
 from traffic_tfm.sequences.days import public_holidays
 from traffic_tfm.task import MEASURES
 
@@ -46,11 +47,9 @@ def initialise(folder: Path, given: Given) -> Understanding:
     questions = [question for block in blocks for question in block.questions]
     if not questions:
         parse_config(text, "The options")
-    try:
+    with writing(path):
         folder.mkdir(parents=True, exist_ok=True)
         if path.exists():
             path.replace(path.with_suffix(f".{datetime.now():%Y%m%d-%H%M%S}.bak"))
         path.write_text(f"# The settings are described in docs/data.md.\n{text}\n{FOOTER}", "utf-8")
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
     return Understanding(path, "\n".join([f"Wrote {path}:\n", text, *draft.findings]), questions)

@@ -7,10 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from traffic_tfm.config import Config, ObservationSource, Source
 from traffic_tfm.sources import files
-from traffic_tfm.sources.layouts import fits
-from traffic_tfm.sources.polling import saved_reply
 from traffic_tfm.store.tables import Table
 
 
@@ -21,22 +18,6 @@ def digest_of(*parts: object) -> str:
 def stat_of(path: Path) -> str:
     stat = path.stat()
     return f"{stat.st_size}:{stat.st_mtime_ns}"
-
-
-def source_files(
-    root: Path, config: Config, source: Source, suffixes: set[str] = files.TABLES, may_be_empty: bool = False
-) -> list[Path]:
-    """A folder or glob leaves out a file that another source names, unless it holds this source's readings too."""
-    others = {path for other in config.sources for path in other.paths} - set(source.paths)
-    found = files.find_files(root, source.paths, suffixes, may_be_empty)
-    own = set(files.without_others(found, root, others, root))
-    if isinstance(source, ObservationSource):
-        own |= {
-            path
-            for path in files.without_others(found, root, set(), root)
-            if path not in own and fits(path, source, config.step)
-        }
-    return [path for path in found if path in own] + saved_reply(root, source)
 
 
 @dataclass(frozen=True)
@@ -81,7 +62,7 @@ class Ledger:
         if not grew:
             return entry
         whole_rows = int(known["last_row"]) - (not block.endswith(b"\n"))
-        return replace(entry, grew_from=known["digest"], rows_seen=whole_rows * (known["settings"] == settings))
+        return replace(entry, grew_from=known["digest"], rows_seen=whole_rows if known["settings"] == settings else 0)
 
     def is_read(self, entry: Entry) -> bool:
         """A copy under a new name counts as read. A file changed back to earlier content does not: it corrects."""
@@ -118,7 +99,14 @@ class Ledger:
     def fingerprint(self, kind: str) -> str | None:
         return next(iter(self._rows["digest"][self._rows["kind"] == kind][::-1]), None)
 
+    def record_touched(self, entries: list[Entry]) -> None:
+        """Files with a new time and the old content, as after a copy, so that they are not hashed again."""
+        known = [(entry, self._by_path[entry.path]) for entry in entries if entry.path in self._by_path]
+        rows = [row | {"path": e.path, "stat": e.stat} for e, row in known if self.is_read(e) and row["stat"] != e.stat]
+        self.record("observations", pd.DataFrame(rows))
+
     def record(self, kind: str, rows: pd.DataFrame) -> None:
+        # By the real clock, since it orders the rows.
         self._table.append(rows.assign(kind=kind, recorded=pd.Timestamp.now("UTC")))
 
     def record_fingerprints(self, by_kind: dict[str, str]) -> None:

@@ -14,7 +14,7 @@ import pandas as pd
 from traffic_tfm import clock
 from traffic_tfm.config import EventSource, ObservationSource, Units
 from traffic_tfm.errors import InputError, NotFoundError, TooLargeError
-from traffic_tfm.outputs import writing
+from traffic_tfm.saving import writing
 from traffic_tfm.sources.events import read_events
 from traffic_tfm.sources.findings import Findings
 from traffic_tfm.sources.formats import open_tables
@@ -59,10 +59,8 @@ def receive_observations(workspace: Workspace, delivery: Delivery, layout: int |
     source = config.observations[layout - 1] if layout else ObservationSource(units=units)
 
     def store(path: Path, findings: Findings) -> tuple[int, int]:
-        lanes, bounds = (
-            readings.lanes.read() if source.lane else None,
-            Bounds.of_feed(readings.summary()["first"].min()),
-        )
+        lanes = readings.lanes.read() if source.lane else None
+        bounds = Bounds.of_feed(readings.summary()["first"].min())
         staging = Staging(source, config, path.parent, findings, lanes, bounds)
         for table in open_tables(path, source, expected_columns(source)):
             staging.read_table(replace(table, label=LABEL), max_rows=MAX_READINGS)
@@ -83,11 +81,13 @@ def receive_events(workspace: Workspace, delivery: Delivery) -> Receipt:
         if len(events) > MAX_EVENTS:
             raise TooLargeError(f"A request is limited to {MAX_EVENTS:,} events. Send them in parts.")
         segments = workspace.store.geo_segments()
-        rows, stored = table.conform(on_segments(events, segments)), table.read()
-        known = rows["segment_id"].isin([*segments["segment_id"], *workspace.store.readings.summary().index])
+        placed = on_segments(events, segments)
+        rows, stored = table.conform(placed), table.read()
+        ids = workspace.store.readings.summary().index.append(pd.Index(segments["segment_id"]))
+        known = rows["segment_id"].isin(ids[ids.isin(rows["segment_id"].dropna())])
         findings.reject(
             LABEL,
-            rows.index[~known] + 1,
+            placed["row"].to_numpy()[~known],
             "segment_id",
             rows["segment_id"][~known].to_numpy(),
             "event lies on no known segment",
@@ -112,7 +112,8 @@ def _receive(
     key = delivery.key and hashlib.sha256(f"{kind} {delivery.key}".encode()).hexdigest()
     content = hashlib.sha256(delivery.content).hexdigest()
     with workspace.store.lock(wait_s=30), _as_file(workspace, delivery) as path:
-        for earlier in receipts.read(f"key = {literal(key)}").to_dict("records") if key else ():
+        if key and len(found := receipts.read(f"key = {literal(key)}")):
+            earlier = found.iloc[0]
             if earlier["content"] != content:
                 raise InputError("This Idempotency-Key came before with another body. Give each batch its own key.")
             return Receipt(**json.loads(earlier["reply"]) | {"repeated": True})
@@ -126,11 +127,8 @@ def _receive(
                 f"No row is valid. Row {first['row']}, {first['column']}: {first['reason']} ({first['value']!r})."
             )
         if key:
-            receipts.append(
-                pd.DataFrame(
-                    [{"key": key, "content": content, "reply": json.dumps(asdict(receipt)), "received": clock.now()}]
-                )
-            )
+            row = {"key": key, "content": content, "reply": json.dumps(asdict(receipt)), "received": clock.now()}
+            receipts.append(pd.DataFrame([row]))
     return receipt
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from traffic_tfm.errors import InputError, StoppedError
-from traffic_tfm.outputs import replacing
+from traffic_tfm.saving import replacing
 from traffic_tfm.sequences.panel import Panel
 from traffic_tfm.sequences.spans import Spans
 from traffic_tfm.task import DAY_S
