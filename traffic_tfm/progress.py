@@ -1,10 +1,16 @@
 """Messages and progress bars, on standard error."""
 
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+LINE_EVERY_S = 30
+
+T = TypeVar("T")
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -14,12 +20,28 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def bar(description: str) -> Iterator[Callable[[float], None]]:
-    """Yields a function that takes the share done. The bar shows on a terminal only."""
+def bar(description: str, is_long: bool = True) -> Iterator[Callable[[float], None]]:
+    """Yields a function that takes the share done. A terminal gets a bar, and a log a line now and then."""
+    if not (is_long and (console.is_terminal or console.is_jupyter)):
+        said = time.monotonic()
+
+        def log(done: float) -> None:
+            nonlocal said
+            if time.monotonic() - said > LINE_EVERY_S:
+                say(f"{description}: {done:.0%}")
+                said = time.monotonic()
+
+        yield log
+        return
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    shown = console.is_terminal or console.is_jupyter
-    with Progress(
-        *columns, console=console, transient=True, disable=not shown, refresh_per_second=2, redirect_stdout=False
-    ) as progress:
+    with Progress(*columns, console=console, transient=True, refresh_per_second=2, redirect_stdout=False) as progress:
         task = progress.add_task(description, total=1)
         yield lambda done: progress.update(task, completed=done)
+
+
+def tracked(parts: Sequence[T], description: str) -> Iterator[T]:
+    """Under a bar, unless there is only one."""
+    with bar(description, len(parts) > 1) as advance:
+        for place, part in enumerate(parts):
+            advance(place / len(parts))
+            yield part

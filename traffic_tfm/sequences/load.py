@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from traffic_tfm.config import Config
 from traffic_tfm.errors import InputError, TooLargeError
+from traffic_tfm.progress import bar
 from traffic_tfm.sequences.build import Surroundings, build_panel
 from traffic_tfm.sequences.days import Calendar
 from traffic_tfm.sequences.grid import Grid, coarsened
@@ -122,17 +123,25 @@ class History:
                 "Use a longer step for the task, or split the network into several projects."
             )
         measure, parts = self.task.measure, grid.step_s // self.config.step
+        expected, done = grid.steps * parts * len(ids) * len(self.columns), 0
+
+        def count(rows: int) -> None:
+            nonlocal done
+            done += rows
+            advance(min(done / expected, 1))
 
         def read(name: str, block: Grid) -> NDArray[np.float32]:
-            return readings.on_grid(name, ids, block.start_s, self.config.step, block.steps * parts, up_to)
+            return readings.on_grid(name, ids, block.start_s, self.config.step, block.steps * parts, up_to, count)
 
-        if parts == 1:
-            return read(measure, grid)
-        values, size = np.empty((grid.steps, len(ids)), np.float32), max(BLOCK_CELLS // (parts * len(ids)), 1)
-        for first in range(0, grid.steps, size):
-            block = grid.part(first, min(first + size, grid.steps))
-            values[first : first + size] = coarsened({name: read(name, block) for name in self.columns}, measure, parts)
-        return values
+        with bar("Loading readings", is_long=expected > BLOCK_CELLS) as advance:
+            if parts == 1:
+                return read(measure, grid)
+            values, size = np.empty((grid.steps, len(ids)), np.float32), max(BLOCK_CELLS // (parts * len(ids)), 1)
+            for first in range(0, grid.steps, size):
+                block = grid.part(first, min(first + size, grid.steps))
+                fine = {name: read(name, block) for name in self.columns}
+                values[first : first + size] = coarsened(fine, measure, parts)
+            return values
 
     def surroundings(self, start: pd.Timestamp, future_weather: bool | None) -> Surroundings:
         store, config = self.store, self.config

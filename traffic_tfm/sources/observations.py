@@ -17,6 +17,7 @@ from pyarrow import feather
 from traffic_tfm.config import Config, ObservationSource
 from traffic_tfm.errors import InputError, TooLargeError
 from traffic_tfm.instants import as_seconds, as_times
+from traffic_tfm.progress import tracked
 from traffic_tfm.sources import duplicates, times
 from traffic_tfm.sources.findings import Findings
 from traffic_tfm.sources.formats import open_tables
@@ -110,7 +111,7 @@ class Staging:
         lanes = self._lanes.counter(list(self._ids)) if self.source.lane else None
         self.lanes_seen = self._lanes.seen(list(self._ids))
         settler = duplicates.Settler(stamps, self._labels, lanes, self.config.step, self.findings)
-        for number in np.unique(slice_of[~np.isnan(slice_of)]):
+        for number in tracked(np.unique(slice_of[~np.isnan(slice_of)]).tolist(), "Checking"):
             wanted = slice_of == number
             parts = (feather.read_table(path, memory_map=True) for path, inside in self._chunks if wanted[inside].any())
             rows = pa.concat_tables((p.filter(wanted[p["stamp"].to_numpy()]) for p in parts), promote_options="default")
@@ -121,7 +122,7 @@ class Staging:
 
     def slices(self) -> Iterator[pd.DataFrame]:
         ids = pd.CategoricalDtype(pd.Index(list(self._ids), dtype="str"))
-        for path in self._settled:
+        for path in tracked(self._settled, "Storing"):
             rows: pd.DataFrame = feather.read_feather(path)
             segment, start = rows.pop("segment").to_numpy(), rows.pop("start").to_numpy()
             yield rows.assign(segment_id=pd.Categorical.from_codes(segment, dtype=ids), time=as_times(start))

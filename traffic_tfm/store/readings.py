@@ -5,7 +5,7 @@ measures that it carries. A sequence that the ledger lists as withdrawn is not r
 """
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from traffic_tfm import clock
 from traffic_tfm.instants import as_times
 from traffic_tfm.prefetch import prefetched
+from traffic_tfm.progress import tracked
 from traffic_tfm.store.extents import Extents
 from traffic_tfm.store.tables import TIME, Table, literal
 from traffic_tfm.task import MEASURES
@@ -117,7 +118,14 @@ class Readings:
         return self._winners(MEASURES, f"{where} AND segment_id IN ({ids})" if segment_ids else where)
 
     def on_grid(
-        self, measure: str, segment_ids: "pd.Index[str]", start_s: int, step_s: int, steps: int, up_to: int
+        self,
+        measure: str,
+        segment_ids: "pd.Index[str]",
+        start_s: int,
+        step_s: int,
+        steps: int,
+        up_to: int,
+        on_rows: Callable[[int], None] = lambda _: None,
     ) -> NDArray[np.float32]:
         """(step, segment): the winning values as they stood at the sequence `up_to`, and NaN in the gaps."""
         grid = np.full((steps, len(segment_ids)), np.nan, np.float32)
@@ -137,6 +145,7 @@ class Readings:
             if not (wins := newest[cell] == sequence).all():
                 cell, values = cell[wins], values[wins]
             grid.ravel()[cell] = values
+            on_rows(len(rows))
         return grid
 
     def slices(
@@ -151,7 +160,8 @@ class Readings:
         )
         if hours is None:
             return
-        for _, part in hours.to_pandas().groupby(np.cumsum(hours["n"].to_numpy()) // SLICE_ROWS):
+        parts = hours.to_pandas().groupby(np.cumsum(hours["n"].to_numpy()) // SLICE_ROWS)
+        for _, part in tracked(list(parts), "Going through the readings"):
             first, after = as_times([part["hour"].min() * 3600, (part["hour"].max() + 1) * 3600])
             yield self._winners(values, f"{where} AND time >= {literal(first)} AND time < {literal(after)}")
 

@@ -148,7 +148,7 @@ def _stage(
                 if stat_of(path) != entry.stat:
                     raise InputError(f"{path} changed while it was being read. Ingest again once it is whole.")
                 read.append(asdict(entry) | {"last_row": last_row})
-            staging.settle()
+        staging.settle()
     return pd.DataFrame(read)
 
 
