@@ -76,8 +76,8 @@ class State:
 
     def run(self, task: Task, origin: pd.Timestamp | None = None) -> HeldRun:
         """The newest also shows closures that have become known since it was made."""
-        if origin and (newest := self.store.runs.find(task.name)) and newest[1].origin == origin:
-            origin = None
+        if origin and self.store.runs.find(task.name) and (newest := self.run(task)).run.info.origin == origin:
+            return newest
         runs, kind = self.store.runs, (task.name, origin is not None)
 
         def load() -> HeldRun:

@@ -134,3 +134,12 @@ def test_nightly_works_under_one_id_keep_every_night(with_events):
         23,
         24,
     ]
+
+
+def test_a_correction_in_an_edited_file_leaves_no_history_even_beside_a_feed(project_of):
+    closure = "segment_id,start,end\n{},2024-04-22,2024-04-25"
+    files = {"obs.csv": readings(["east", "west"]), "e.csv": closure.format("east"), "feed.geojson": feed()}
+    project = project_of(files, more='[[events]]\npaths = ["e.csv", "feed.geojson"]')
+    project.ingest()
+    write(project.folder, {"e.csv": closure.format("west").replace("04-25", "04-24")})
+    assert events(project, "segment_id") == [["west"]]

@@ -184,11 +184,14 @@ def test_an_empty_file_or_an_outage_does_not_hold_up_the_others(project_of):
 
 def test_the_report_on_a_large_store_covers_what_is_new_and_the_newest_days(project_of, monkeypatch):
     monkeypatch.setattr("traffic_tfm.quality.coverage.LOOKED_AT", 1)
-    project = project_of({"obs.csv": readings(days=10)})
+    rows = readings(days=10)
+    rows.loc[(rows["segment_id"] == "b") & (rows.index > 100), "volume"] = 0
+    project = project_of({"obs.csv": rows})
     assert "480 readings on 2 segments, 2024-04-21 00:00" in str(project.ingest())
     again = str(project.ingest())
     assert "192 readings on 2 segments, 2024-04-27 00:00" in again
     assert "Coverage 100.0%" in again
+    assert "on their last day: 1 (b)" in again
     assert "Earlier readings, from 2024-04-21" in again
 
 

@@ -163,3 +163,12 @@ def test_a_lane_that_is_removed_within_one_file_stops_counting_after_a_week(proj
 
 def test_an_impossible_speed_in_one_lanes_column_is_rejected_and_not_averaged(read):
     assert read(f"segment_id,time,v1,v2\na,{T},255,90\n", 'speed = ["v1", "v2"]', "speed") == [("a", T, 90)]
+
+
+def test_a_late_correction_for_one_lane_is_not_stored_as_the_whole_count(project_of):
+    header, days = "segment_id,lane,time,volume\n", range(1, 31)
+    rows = "".join(f"a,{lane},2024-05-{day:02} 08:00,10\n" for day in days for lane in (1, 2))
+    project = project_of({"obs1.csv": header + rows}, 'lane = "lane"', zone="UTC")
+    project.ingest()
+    (project.folder / "obs2.csv").write_text(header + "a,1,2024-05-05 08:00,11\n")
+    assert {count for _, _, count in stored(project)} == {20}

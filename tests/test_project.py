@@ -224,3 +224,15 @@ def test_without_local_copies_the_registrys_champion_serves_and_nothing_is_train
         shutil.rmtree(copied.folder / "models")
         assert set(ask()["model_version"]) == {"1"}
     assert str(copied.workspace.tracker.version("speed", "latest").version) == "1"
+
+
+def test_a_kept_panel_takes_up_corrections_that_came_while_it_held_other_weeks(copied, city):
+    copied.forecast("speed")
+    copied.forecast("speed", origin="2024-04-10")
+    rows = city.observations
+    changed = rows["time"].between(CITY_END - pd.Timedelta(days=5), CITY_END - pd.Timedelta(days=2))
+    rows.assign(speed=rows["speed"].mask(changed, rows["speed"] / 2)).to_parquet(
+        copied.folder / "data" / "observations.parquet"
+    )
+    copied.ingest()
+    pd.testing.assert_frame_equal(copied.forecast("speed"), Project(copied.folder).forecast("speed"))

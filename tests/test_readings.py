@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from traffic_tfm import InputError
+from traffic_tfm import InputError, UnavailableError
 from traffic_tfm.store.readings import Readings
 
 IDS, TIMES = pd.Index(["a", "b", "c"]), pd.date_range("2024-05-01", periods=8, freq="h", tz="UTC")
@@ -65,3 +65,27 @@ def test_an_error_between_the_parts_of_a_commit_is_raised_as_it_is_and_stores_no
     with pytest.raises(InputError, match="second part"):
         table.append(parts())
     assert table.read().empty
+
+
+def test_the_summary_follows_readings_that_were_restored_from_a_backup(tmp_path):
+    root, backup = tmp_path / "store", tmp_path / "backup"
+    commit(running := Readings(str(root)), [("a", TIMES[0], 1.0, 1.0)])
+    shutil.copytree(root / "observations", backup)
+    commit(running, [("lost", TIMES[1], 1.0, 1.0)])
+    running.save_summary()
+    shutil.rmtree(root / "observations")
+    shutil.copytree(backup, root / "observations")
+    for name in "bc":
+        commit(Readings(str(root)), [(name, TIMES[2], 1.0, 1.0)])
+    assert [readings.summary().index.tolist() for readings in (running, Readings(str(root)))] == [["a", "b", "c"]] * 2
+
+
+def test_a_damaged_summary_is_made_again_and_damaged_readings_are_named(tmp_path):
+    commit(readings := Readings(str(tmp_path)), [("a", TIMES[0], 1.0, 1.0)])
+    readings.save_summary()
+    next(tmp_path.glob("extents/*.parquet")).write_text("damaged")
+    Readings(str(tmp_path)).save_summary()
+    assert readings.extents.saved.read()["segment_id"].tolist() == ["a"]
+    next(tmp_path.glob("observations/*.parquet")).write_text("a damaged file")
+    with pytest.raises(UnavailableError, match="observations failed"):
+        readings.on_grid("volume", IDS, int(TIMES[0].timestamp()), 3600, 1, 0)

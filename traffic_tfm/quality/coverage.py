@@ -64,6 +64,8 @@ def measure_coverage(
 
     expected = (np.minimum((days + 1) * DAY_S, last_s + step_s) - np.maximum(days * DAY_S, first_s)) / step_s
     suspect = _suspect_days(count, total, low, high, DAY_S // step_s)
+    if since > summary["first"].min():  # a sensor that died earlier has no past here to be judged against
+        suspect |= (low.min(1) == high.max(1))[:, None] & (count >= DAY_S // step_s / 2)
     last_day = shape[1] - 1 - (count[:, ::-1] >= DAY_S // step_s / 2).argmax(1)
     silent = last_s - previous >= DAY_S
     segments = summary[["first", "last"]].assign(

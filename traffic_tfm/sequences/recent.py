@@ -66,12 +66,13 @@ class RecentPanel:
         same_ids, after = len(history.segment_ids) == len(self.history.segment_ids), self.history.sequence
         has_closures = False
         if history.sequence > after:
-            for first, stop in self.grid.runs(readings.changed_times(history.columns, after, history.sequence)):
+            changed = readings.changed_times(history.columns, after, history.sequence)
+            changed_s = history.floor(changed[0]).timestamp() if len(changed) else math.inf  # also off this grid
+            for first, stop in self.grid.runs(changed):
                 values = history.values(self.grid.part(first, stop), self.history.segment_ids)
                 steps, segments = torch.cartesian_prod(torch.arange(first, stop), torch.arange(values.shape[1])).T
                 self.windows.write(steps, segments, torch.from_numpy(values).flatten())
                 self.checksums[first:stop] = _checksums(values)
-                changed_s = min(changed_s, self.grid.part(first, stop).start_s)
             has_closures = (
                 history.config.has_events and len(readings.changed_times(["closed"], after, history.sequence)) > 0
             )

@@ -28,15 +28,15 @@ IMPACTS = (
 
 
 def read_events(paths: list[Path], source: EventSource, zone: str, findings: Findings) -> gpd.GeoDataFrame:
-    """event_id, segment_id (or else geometry and direction), start, end, impact, announced, and its file's `row`."""
+    """event_id, segment_id (or else geometry and direction), start, end, impact, announced, from_feed and row."""
     parts = []
     for place, path in enumerate(paths):
         if (feed := read_wzdx(path)) is not None:
-            tables = [_rows(feed, EventSource(), zone, findings)]
+            tables = [_rows(feed, EventSource(), zone, findings, is_wzdx=True)]
         else:
             expected = [*source.start, *source.end]
             tables = [_rows(found, source, zone, findings) for found in open_features(path, source, expected)]
-        parts += [rows.assign(file=place) for rows in tables]
+        parts += [rows.assign(file=place, from_feed=bool(feed or source.url)) for rows in tables]
     # A later file replaces an event. Within one, an id may have several periods, as nightly works do.
     events = pd.concat(parts, ignore_index=True)
     events = events[events["file"] == events.groupby(["event_id", "segment_id"])["file"].transform("max")]
@@ -44,7 +44,9 @@ def read_events(paths: list[Path], source: EventSource, zone: str, findings: Fin
     return gpd.GeoDataFrame(events, geometry="geometry", crs=WGS84)
 
 
-def _rows(features: Features, source: EventSource, zone: str, findings: Findings) -> pd.DataFrame:
+def _rows(
+    features: Features, source: EventSource, zone: str, findings: Findings, is_wzdx: bool = False
+) -> pd.DataFrame:
     table, local = features.table, source.timezone or zone
     found = {name: [table.column(c, name) for c in getattr(source, name)] for name in ("start", "end")}
     optional = {
@@ -53,7 +55,7 @@ def _rows(features: Features, source: EventSource, zone: str, findings: Findings
     ids = table.optional_columns(source.segment_id, "segment_id")
     frame, shapes = features.locate([*found["start"], *found["end"], *optional.values(), *ids], source, zone)
     frame = frame.mask(frame.isin(source.missing))
-    if len(frame) and not ids and shapely.is_missing(shapes).all():
+    if len(frame) and not (ids or is_wzdx) and shapely.is_missing(shapes).all():
         raise InputError(
             f"{table.label} does not say where its events are. "
             "Set `segment_id`, `geometry`, or `latitude` and `longitude`."

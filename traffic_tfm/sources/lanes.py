@@ -21,7 +21,7 @@ Values = NDArray[np.float32]
 class Lanes:
     """By the codes of one ingest. A lane exists from a week before its first row to a week after its last."""
 
-    earlier: pd.DataFrame | None  # segment_id, lane, last
+    earlier: pd.DataFrame | None  # segment_id, lane, first, last
     codes: dict[str, int] = field(default_factory=dict)
     _spans: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=[*PAIR, "first", "last"], dtype=int))
 
@@ -33,17 +33,17 @@ class Lanes:
     def seen(self, segment_ids: list[str]) -> pd.DataFrame:
         """As `earlier`."""
         ids, lanes, spans = np.array(segment_ids, object), np.array(list(self.codes), object), self._spans
-        columns = {"segment_id": ids[spans["segment"]], "lane": lanes[spans["lane"]], "last": as_times(spans["last"])}
-        return pd.DataFrame(columns)
+        columns = {"segment_id": ids[spans["segment"]], "lane": lanes[spans["lane"]]}
+        return pd.DataFrame(columns).assign(first=as_times(spans["first"]), last=as_times(spans["last"]))
 
     def counter(self, segment_ids: list[str]) -> Callable[[pd.DataFrame], np.ndarray]:
         """Gives, for rows with `segment` and `start`, how many lanes the segment then had."""
         spans = self._spans
         if self.earlier is not None:
-            last = as_seconds(self.earlier["last"]).astype(np.int64)
+            first, last = (as_seconds(self.earlier[end]).astype(np.int64) for end in ("first", "last"))
             segment = pd.Index(segment_ids).get_indexer(pd.Index(self.earlier["segment_id"]))
             lane = [self.codes.setdefault(name, len(self.codes)) for name in self.earlier["lane"]]
-            known = pd.DataFrame({"segment": segment, "lane": lane, "first": last, "last": last}, dtype=np.int64)
+            known = pd.DataFrame({"segment": segment, "lane": lane, "first": first, "last": last}, dtype=np.int64)
             spans = _joined([spans, known[segment >= 0]])
         begins = np.sort(spans["segment"].to_numpy() << 34 | (spans["first"].to_numpy() - REMEMBERED_S))
         ends = np.sort(spans["segment"].to_numpy() << 34 | (spans["last"].to_numpy() + REMEMBERED_S))

@@ -49,7 +49,7 @@ class Staging:
         self.source, self.config, self.folder, self.findings = source, config, folder, findings
         self._ids: dict[str, int] = {}
         self._lanes, self._bounds = Lanes(earlier_lanes), bounds
-        self.lanes_seen = pd.DataFrame(columns=["segment_id", "lane", "last"])
+        self.lanes_seen = pd.DataFrame(columns=["segment_id", "lane", "first", "last"])
         self._chunks: list[tuple[Path, NDArray[np.intp]]] = []  # each with the stamps in it
         self._stamps: list[pd.DataFrame] = []  # by table; their index runs on across tables
         self._labels: list[str] = []

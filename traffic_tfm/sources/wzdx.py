@@ -1,7 +1,6 @@
 """WZDx 4 feeds, as a table of events in the tidy layout."""
 
 import json
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +39,7 @@ def _row(feature: dict[str, Any]) -> list[Any]:
     zone = feature["properties"]
     core, end = zone["core_details"], zone.get("end_date")
     if zone.get("event_status") == "completed" and (updated := core.get("update_date")):  # perhaps ahead of plan
-        end = min(end or updated, updated, key=datetime.fromisoformat)
+        end = updated if not end or _moment(updated) < _moment(end) else end
     return [
         feature.get("id"),
         zone.get("start_date"),
@@ -49,6 +48,10 @@ def _row(feature: dict[str, Any]) -> list[Any]:
         core.get("direction"),
         core.get("creation_date"),
     ]
+
+
+def _moment(text: str) -> pd.Timestamp:
+    return pd.to_datetime(text, utc=True, errors="coerce")  # type: ignore[return-value]
 
 
 def _impact(zone: dict[str, Any]) -> str:

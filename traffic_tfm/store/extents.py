@@ -1,10 +1,12 @@
 """Each segment's first and last reading, kept up to date without reading the history again."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import pandas as pd
 import pyarrow as pa
 
+from traffic_tfm.errors import UnavailableError
 from traffic_tfm.store.tables import TIME, Table, literal
 from traffic_tfm.task import MEASURES
 
@@ -16,6 +18,7 @@ SAVED = pa.schema([*EXTENTS, ("sequence", pa.int64()), ("basis", pa.string())])
 @dataclass(frozen=True)
 class _State:
     basis: str  # the table's identity and the withdrawn commits; with another, nothing carries over
+    generation: int  # changes where the folder was replaced while this process ran
     sequence: int
     rows: pd.DataFrame  # FIRST and LAST by segment id, sorted
 
@@ -42,17 +45,28 @@ class Extents:
     def save(self, sequence: int, counted: str) -> None:
         """The caller holds the lock of the readings."""
         state = self._at(sequence, counted)
-        self.saved.replace(state.rows.reset_index().assign(sequence=state.sequence, basis=state.basis))
+        self.saved.overwrite(state.rows.reset_index().assign(sequence=state.sequence, basis=state.basis))
+        self.saved.vacuum()
+
+    def drop_if_ahead(self) -> None:
+        """Before a commit. After the readings were restored from a backup, their sequences will be used again."""
+        with suppress(UnavailableError):
+            if len(self.saved.read(f"sequence > {self._readings.version()} LIMIT 1")):
+                self.saved.overwrite(self.saved.empty())
 
     def _at(self, sequence: int, counted: str) -> _State:
         basis, state = f"{self._readings.identity()} {counted}", self._state
-        if not state or state.basis != basis or state.sequence > sequence:
-            saved = self.saved.read(f"basis = {literal(basis)} AND sequence <= {sequence}").set_index("segment_id")
-            state = _State(basis, int(saved["sequence"].iloc[0]) if len(saved) else -1, saved[FIRST + LAST])
+        generation = self._readings.generation
+        if not state or (state.basis, state.generation) != (basis, generation) or state.sequence > sequence:
+            saved = self.saved.empty()
+            with suppress(UnavailableError):
+                saved = self.saved.read(f"basis = {literal(basis)} AND sequence <= {sequence}")
+            known = int(saved["sequence"].iloc[0]) if len(saved) else -1
+            state = _State(basis, generation, known, saved.set_index("segment_id")[FIRST + LAST])
         if state.sequence < sequence:
             since = self._scan(f"{counted} AND sequence > {state.sequence} AND sequence <= {sequence}")
             both = pd.concat([state.rows, since]).groupby("segment_id")
-            state = _State(basis, sequence, both[FIRST].min().join(both[LAST].max()))
+            state = replace(state, sequence=sequence, rows=both[FIRST].min().join(both[LAST].max()))
         self._state = state
         return state
 

@@ -34,7 +34,7 @@ FILES = pa.schema(
     dict.fromkeys(("kind", "path", "stat", "digest", "grew_from", "settings"), pa.string())
     | {"last_row": pa.int64(), "sequence": pa.int64(), "recorded": TIME}
 )
-LANES = pa.schema({"segment_id": pa.string(), "lane": pa.string(), "last": TIME})
+LANES = pa.schema({"segment_id": pa.string(), "lane": pa.string(), "first": TIME, "last": TIME})
 
 
 def keys(segment_codes: NDArray[np.integer], times: "pd.Series[pd.Timestamp]") -> NDArray[np.int64]:
@@ -178,6 +178,7 @@ class Readings:
         A row marked `old` fills gaps only, so that reading it again undoes no correction.
         Rows from `live_since` on get their arrival time; the others are history, and count as known on time.
         """
+        self.extents.drop_if_ahead()
         sequence, arrived, where = self.sequence() + 1, clock.now().floor("s"), self._carrying(VALUES)
         counts = np.zeros(2, int)
 
@@ -211,7 +212,7 @@ class Readings:
 
     def note_lanes(self, seen: Sequence[pd.DataFrame], anew: bool = False) -> None:
         rows = pd.concat([None if anew else self.lanes.read(), *seen])
-        self.lanes.replace(rows.groupby(["segment_id", "lane"], as_index=False).max())
+        self.lanes.replace(rows.groupby(["segment_id", "lane"], as_index=False).agg({"first": "min", "last": "max"}))
 
     def _counted(self) -> str:
         withdrawn = self.withdrawn()

@@ -60,6 +60,7 @@ EVENTS = pa.schema(
         "announced": TIME,  # null counts as known all along
     }
 )
+LISTED_EVENTS = EVENTS.append(pa.field("from_feed", pa.bool_()))
 SPECIAL_DAYS = pa.schema({"date": pa.date32(), "kind": TEXT, "name": TEXT})
 REJECTED = pa.schema({"file": TEXT, "row": COUNT, "column": TEXT, "value": TEXT, "reason": TEXT})
 RECEIPTS = pa.schema({"key": TEXT, "content": TEXT, "reply": TEXT, "received": TIME})  # the first two as digests
@@ -74,7 +75,7 @@ class Store:
         self.readings, self.runs, self.scores, self.jobs = Readings(root), Runs(root), LiveScores(root), Jobs(root)
         self.segments = Table(root, "segments", SEGMENTS, ["segment_id"])
         self.links = Table(root, "links", LINKS, ["from_id", "to_id"])
-        self.events = Table(root, "events", EVENTS, ["start", "event_id", "segment_id"])
+        self.events = Table(root, "events", LISTED_EVENTS, ["start", "event_id", "segment_id"])
         self.posted_events = Table(root, "posted_events", EVENTS, ["start", "event_id", "segment_id"])
         self.special_days = Table(root, "special_days", SPECIAL_DAYS, ["date", "kind"])
         self.rejected = Table(root, "rejected", REJECTED, ["file", "row"])
@@ -97,7 +98,7 @@ class Store:
 
     def all_events(self) -> pd.DataFrame:
         """From files and from requests. Of an id that both have, the request counts."""
-        listed, posted = self.events.read(), self.posted_events.read()
+        listed, posted = self.events.read()[EVENTS.names], self.posted_events.read()
         return pd.concat([listed[~listed["event_id"].isin(posted["event_id"])], posted], ignore_index=True)
 
     def geo_segments(self) -> "gpd.GeoDataFrame":

@@ -172,7 +172,10 @@ class Table:
     def replace(self, frame: pd.DataFrame) -> None:
         """For small reference tables. Commits only if the rows differ."""
         if not self._sorted(self._arrow(frame)).to_pandas().equals(self.read()):
-            self._write(self._arrow(frame), mode="overwrite")
+            self.overwrite(frame)
+
+    def overwrite(self, frame: pd.DataFrame) -> None:
+        self._write(self._arrow(frame), mode="overwrite")
 
     def replace_where(self, where: str, frame: pd.DataFrame) -> None:
         self._write(self._arrow(frame), mode="overwrite", predicate=where)
@@ -259,9 +262,10 @@ class Table:
         except CommitFailedError:
             raise ConflictError(f"Another process wrote to {self.uri} at the same moment. Try again.") from None
         except Exception as error:
-            if not (isinstance(error, DeltaError | OSError) or type(error) is Exception):  # queries raise the last
+            is_of_a_query = type(error) is Exception
+            if not (is_of_a_query or isinstance(error, DeltaError | OSError | pa.ArrowInvalid)):
                 raise
             reason = " ".join(re.sub(r"\x1b\[\d*m", "", str(error)).split())[:400]
             raise UnavailableError(
-                f"The store at {self.uri} failed: {reason}. Check that it is reachable and has free space."
+                f"The store at {self.uri} failed: {reason}. Check that it is reachable, whole, and has free space."
             ) from None

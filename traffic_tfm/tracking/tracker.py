@@ -132,7 +132,12 @@ class Tracker:
             self.tag_version(task, line[-1], "promotion", reason)
 
     def champions(self, task: str) -> list[str]:
-        """Oldest first, without those that were rolled back. An alias that differs was moved in MLflow itself."""
+        """Oldest first and up to the present one, without those that were rolled back."""
+        noted, present = self.noted_champions(task), self.champion(task)
+        return [*noted, present] if present and noted[-1:] != [present] else noted
+
+    def noted_champions(self, task: str) -> list[str]:
+        """An alias that differs from the last of these was moved in MLflow itself."""
         return str(self._registered(task).tags.get("champions", "")).split()
 
     def note_champions(self, task: str, line: list[str]) -> None:

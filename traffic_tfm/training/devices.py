@@ -14,7 +14,7 @@ from traffic_tfm.sequences.panel import Panel
 from traffic_tfm.training.fitted import FitOptions, Fitted, Lineage
 from traffic_tfm.training.portable import load_results, save_results, save_sequences
 
-STOPPING, STOP_WITHIN_S = (signal.SIGINT, signal.SIGTERM), 20
+STOP_WITHIN_S = 20
 
 
 def fit_on_devices(
@@ -63,7 +63,10 @@ def _run(command: list[str], folder: str) -> int:
                 last_resort.start()
 
         is_main = threading.current_thread() is threading.main_thread()
-        before = {kind: signal.signal(kind, stop) for kind in STOPPING} if is_main else {}
+        heeded = [
+            kind for kind in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(kind) != signal.SIG_IGN
+        ]
+        before = {kind: signal.signal(kind, stop) for kind in heeded} if is_main else {}
         try:
             return process.wait()
         finally:

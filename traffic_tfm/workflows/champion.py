@@ -61,7 +61,7 @@ def _take_up_champion(workspace: Workspace, task: Task) -> None:
     champion, before = tracker.version(task.name, "champion"), workspace.serving(task)
     if (name := copy_name(champion.version, champion.run_id)) != before:
         workspace.model(task, name)
-        line, version = tracker.champions(task.name), str(champion.version)
+        line, version = tracker.noted_champions(task.name), str(champion.version)
         if before and line[-1:] != [version]:  # moved by no command, on any machine
             tracker.tag_version(task.name, version, "override", f"alias moved in MLflow, from {before}")
             tracker.note_champions(task.name, [*line, version])
@@ -80,9 +80,8 @@ def rollback(workspace: Workspace, task: Task) -> str:
     """Back to the champion that the present one replaced. Repeated, it goes further back."""
     follow_registry(workspace, task)
     with workspace.switching(task):
-        present = str(workspace.tracker.version(task.name, "champion").version)
-        line = workspace.tracker.champions(task.name)
-        if not (earlier := line[:-1] if line[-1:] == [present] else line):
+        present = workspace.tracker.version(task.name, "champion").version
+        if not (earlier := workspace.tracker.champions(task.name)[:-1]):
             raise InputError(
                 f"Version {present} is the first champion of {task.name}, so there is none to go back to. "
                 "Choose a version with `traffic-tfm promote`."

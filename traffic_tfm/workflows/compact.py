@@ -34,13 +34,13 @@ def compact(workspace: Workspace) -> int:
                 store.scores.fold(task.name)
     store.jobs.expire(now)
     with store.lock():
+        store.readings.extents.drop_if_ahead()
         store.receipts.delete(f"received < {literal(now.floor('D') - RECEIPTS_KEPT)}")
         _remove_old(list(workspace.folder.glob(".staging-*")), DAY_S)  # of an ingest that was killed
     inputs = (
         store.readings.table,
         store.readings.files,
         store.readings.lanes,
-        store.readings.extents.saved,
         store.rejected,
         store.receipts,
         *store.surroundings,

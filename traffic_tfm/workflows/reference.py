@@ -19,7 +19,6 @@ from traffic_tfm.sources.geometry import LOCATED
 from traffic_tfm.sources.listing import source_files
 from traffic_tfm.sources.segments import read_links, read_segments
 from traffic_tfm.sources.weather import read_weather
-from traffic_tfm.sources.wzdx import read_wzdx
 from traffic_tfm.store.store import WEATHER_KEY, with_shapes
 from traffic_tfm.store.tables import Table
 from traffic_tfm.workflows.ledger import Ledger, digest_of, stat_of
@@ -38,7 +37,6 @@ class Reference:
     special_days: pd.DataFrame | None = None
     weather: pd.DataFrame | None = None
     events: pd.DataFrame | None = None
-    events_from_feed: bool = False
 
     @classmethod
     def read(cls, workspace: Workspace, ledger: Ledger, findings: Findings, held_back: HeldBack) -> "Reference":
@@ -59,7 +57,6 @@ class Reference:
             return kind in fingerprints
 
         segments = links = special_days = weather = events = None
-        from_feed = False
         if changed("network", [*config.segments, *config.links]):
             read = [read_segments(paths(source, LOCATED), source, zone, findings) for source in config.segments]
             segments = _merged_segments(store.segments, read)
@@ -78,8 +75,7 @@ class Reference:
             network = store.geo_segments() if segments is None else with_shapes(segments)
             placed = [store.events.conform(on_segments(own, network)) for own in listing]
             events = pd.concat([store.events.empty(), *placed], ignore_index=True)
-            from_feed = any(source.url or any(map(read_wzdx, paths(source, LOCATED))) for source in config.events)
-        return cls(fingerprints, segments, links, special_days, weather, events, from_feed)
+        return cls(fingerprints, segments, links, special_days, weather, events)
 
     def store_network(self, workspace: Workspace) -> None:
         """Comes before the readings, which refer to it."""
@@ -103,7 +99,7 @@ class Reference:
             if len(self.events) or len(stored):
                 now = store.readings.summary()["last"].max() + pd.Timedelta(seconds=workspace.config.step)
                 stored = stored if workspace.config.events else store.events.empty()
-                store.events.replace(_merged_events(stored, self.events, now, self.events_from_feed))
+                store.events.replace(_merged_events(stored, self.events, now))
         ledger.record_fingerprints(self.fingerprints)
 
 
@@ -126,19 +122,21 @@ def on_segments(events: gpd.GeoDataFrame, segments: gpd.GeoDataFrame) -> pd.Data
     return pd.DataFrame(pd.concat([events[~unplaced], snapped]))
 
 
-def _merged_events(stored: pd.DataFrame, listed: pd.DataFrame, now: pd.Timestamp, from_feed: bool) -> pd.DataFrame:
+def _merged_events(stored: pd.DataFrame, listed: pd.DataFrame, now: pd.Timestamp) -> pd.DataFrame:
     """`now` is the end of the readings.
 
     A feed drops what is over, so an unlisted event that had begun is history. From a file that a person edits, only
     one that ended before all listed ones is. An event still to come that has no announcement time is known from now on.
     """
     unlisted = stored[~stored["event_id"].isin(listed["event_id"])]
-    if from_feed:
-        begun = unlisted[unlisted["start"] < now]
-        history = begun.assign(end=begun["end"].where(begun["end"] <= now, now))
-    else:
-        history = unlisted[unlisted["end"] <= pd.Series([now, *listed["end"].dropna()]).min()]
+    from_feed = unlisted["from_feed"].astype(bool)
+    begun = unlisted[from_feed & (unlisted["start"] < now)]
+    first_end = pd.Series([now, *listed["end"][~listed["from_feed"].astype(bool)].dropna()]).min()
+    history = [
+        begun.assign(end=begun["end"].where(begun["end"] <= now, now)),
+        unlisted[~from_feed & (unlisted["end"] <= first_end)],
+    ]
     seen = stored.drop_duplicates("event_id").set_index("event_id")["announced"]
     first_seen = pd.Series(seen.reindex(listed["event_id"]).array, listed.index)
     first_seen = first_seen.mask(~listed["event_id"].isin(seen.index) & (listed["start"] > now), now)
-    return pd.concat([history, listed.assign(announced=listed["announced"].fillna(first_seen))])
+    return pd.concat([*history, listed.assign(announced=listed["announced"].fillna(first_seen))])
