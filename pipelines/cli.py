@@ -4,6 +4,7 @@ Imports sit inside the commands, so that `--help` pays for none of them.
 """
 
 import json
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,7 +13,7 @@ import typer
 from typer import Argument, Option
 
 from pipelines import questions
-from pipelines.options import HERE, Folder, ForecastFile, OneTask, open_project
+from pipelines.options import HERE, Command, Folder, ForecastFile, OneTask, open_project
 from traffic_tfm.errors import StoppedError, TrafficError, UnavailableError
 
 if TYPE_CHECKING:
@@ -27,17 +28,17 @@ app = typer.Typer(
 )
 
 TaskName = Annotated[str | None, Option(metavar="NAME", help="One task; by default all.")]
-Paths = Annotated[list[str] | None, Option(metavar="PATH", help="A file, folder or glob; may repeat.")]
+Paths = Annotated[list[str] | None, Option(metavar="PATH", help="A file, folder or quoted glob; may repeat.")]
 MaxTime = Annotated[
-    str | None, Option(metavar="5min", help="Time for fitting each task; 210s by default, 25s with --init-from.")
+    str | None, Option(metavar="5min", help="Time for fitting each task; 210s by default, 25s to fine-tune.")
 ]
 Host = Annotated[str, Option(help="Any address but loopback needs TRAFFIC_TFM_API_KEY.")]
 Port = Annotated[int, Option(min=1, max=65535)]
 
 
-@app.command()
+@app.command(cls=Command)
 def demo(
-    folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("demo"),
+    folder: Annotated[Path, Argument(metavar="DIR")] = Path("demo"),
     serve: Annotated[bool, Option(help="Start the map and the API afterwards.")] = True,
     port: Port = 8000,
 ) -> None:
@@ -51,10 +52,12 @@ def demo(
         servers.serve_api(project, "127.0.0.1", port)
 
 
-@app.command()
+@app.command(cls=Command)
 def init(
     folder: Annotated[Path, Argument(metavar="DIR")],
-    observations: Annotated[list[str], Option(metavar="PATH", help="Readings: a file, folder or glob; may repeat.")],
+    observations: Annotated[
+        list[str], Option(metavar="PATH", help="Readings: a file, folder or quoted glob; may repeat.")
+    ],
     segments: Paths = None,
     links: Paths = None,
     weather: Paths = None,
@@ -65,6 +68,7 @@ def init(
     country: Annotated[str | None, Option(metavar="CC[-SUB]", help="For holidays, such as DK or DE-BE.")] = None,
     step: Annotated[str | None, Option(metavar="5min", help="Of the forecast; by default the readings'.")] = None,
     horizon: Annotated[str | None, Option(metavar="1h", help="By default 1h, or 1d at hourly steps.")] = None,
+    stamps: Annotated[str | None, Option(metavar="start|end", help="Which end of its interval a time marks.")] = None,
 ) -> None:
     """Inspect the files, write a commented traffic.toml, and show what was understood."""
     from traffic_tfm.proposal.draft import Given
@@ -80,20 +84,22 @@ def init(
     }
     understood = initialise(
         folder,
-        Given({kind: paths or [] for kind, paths in patterns.items()}, measure, timezone, country, step, horizon),
+        Given(
+            {kind: paths or [] for kind, paths in patterns.items()}, measure, timezone, country, step, horizon, stamps
+        ),
     )
     print(understood.text, flush=True)
     understood.check()
-    print(f"\nNext: traffic-tfm run -p {folder}")
+    print(f"\nNext: traffic-tfm run -p {shlex.quote(str(folder))}")
 
 
-@app.command()
+@app.command(cls=Command)
 def ingest(project: Folder = HERE) -> None:
     """Read new and changed files into the store, and report on their quality. Safe to repeat."""
     print(open_project(project).ingest())
 
 
-@app.command()
+@app.command(cls=Command)
 def train(
     project: Folder = HERE,
     task: TaskName = None,
@@ -127,13 +133,13 @@ def train(
         print(trained, flush=True)
 
 
-@app.command()
+@app.command(cls=Command)
 def register(results: Annotated[Path, Argument(metavar="FILE")], project: Folder = HERE) -> None:
     """Register models that were trained elsewhere on exported sequences."""
     print(*open_project(project).register(results), sep="\n")
 
 
-@app.command()
+@app.command(cls=Command)
 def backtest(
     project: Folder = HERE,
     task: TaskName = None,
@@ -154,7 +160,7 @@ def backtest(
     print(json.dumps([result.as_dict() for result in results], indent=1) if as_json else "\n".join(map(str, results)))
 
 
-@app.command()
+@app.command(cls=Command)
 def forecast(
     project: Folder = HERE,
     task: TaskName = None,
@@ -170,7 +176,7 @@ def forecast(
     print(describe_forecast(opened, opened.forecast(task, origin=origin, out=out), out))
 
 
-@app.command()
+@app.command(cls=Command)
 def run(project: Folder = HERE, max_time: MaxTime = None, out: ForecastFile = None) -> None:
     """Ingest, train where no model exists, and forecast."""
     from pipelines.summaries import describe_forecast
@@ -179,10 +185,12 @@ def run(project: Folder = HERE, max_time: MaxTime = None, out: ForecastFile = No
     print(describe_forecast(opened, opened.run(max_time=max_time, out=out), out))
 
 
-@app.command()
+@app.command(cls=Command)
 def export(
-    kind: Annotated[str, Argument(metavar="observations|segments|links|weather|events|calendar|rejected|sequences")],
-    out: Annotated[Path, Option(metavar="FILE")],
+    kind: Annotated[
+        str, Argument(help="observations, segments, links, weather, events, calendars, rejected or sequences.")
+    ],
+    out: Annotated[Path, Option(metavar="FILE", help=".csv or .parquet; for segments also .geojson or .gpkg.")],
     project: Folder = HERE,
     task: TaskName = None,
 ) -> None:
@@ -191,7 +199,7 @@ def export(
     print(f"Wrote {out}")
 
 
-@app.command()
+@app.command(cls=Command)
 def promote(
     version: str,
     project: Folder = HERE,
@@ -202,14 +210,14 @@ def promote(
     print(f"Version {opened.promote(version, task)} is the champion of {opened.config.task(task).name}.")
 
 
-@app.command()
+@app.command(cls=Command)
 def rollback(project: Folder = HERE, task: OneTask = None) -> None:
     """Go back to the champion before the present one."""
     opened = open_project(project)
     print(f"Version {opened.rollback(task)} is the champion of {opened.config.task(task).name} again.")
 
 
-@app.command()
+@app.command(cls=Command)
 def retrain(
     project: Folder = HERE,
     task: TaskName = None,
@@ -219,7 +227,7 @@ def retrain(
     print("\n".join(map(str, open_project(project).retrain(task, force=force))) or "No model needs retraining.")
 
 
-@app.command()
+@app.command(cls=Command)
 def monitor(project: Folder = HERE, task: TaskName = None) -> None:
     """Score stored forecasts against the readings that have come since, and log that to MLflow."""
     from pipelines.summaries import describe_accuracy
@@ -230,19 +238,19 @@ def monitor(project: Folder = HERE, task: TaskName = None) -> None:
     opened.report()
 
 
-@app.command()
+@app.command(cls=Command)
 def weather(project: Folder = HERE) -> None:
-    """Fetch Open-Meteo's weather, where the settings name it."""
+    """Fetch Open-Meteo's weather, if the settings have [open_meteo]."""
     print(f"{open_project(project).refresh_weather():,} rows of weather are new or changed.")
 
 
-@app.command()
+@app.command(cls=Command)
 def compact(project: Folder = HERE) -> None:
     """Merge the store's small files, and remove expired runs. Safe while everything else runs."""
     print(f"Merged {open_project(project).compact():,} small files.")
 
 
-@app.command()
+@app.command(cls=Command)
 def status(
     project: Folder = HERE,
     check: Annotated[bool, Option("--check", help="Exit with 1 if a forecast is stale or a job is failing.")] = False,
@@ -259,7 +267,7 @@ def _print_status(project: "Project") -> None:
     print(describe_status(project), flush=True)
 
 
-@app.command()
+@app.command(cls=Command)
 def serve(project: Folder = HERE, host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Start the map and the HTTP API."""
     from pipelines import servers
@@ -267,7 +275,7 @@ def serve(project: Folder = HERE, host: Host = "127.0.0.1", port: Port = 8000) -
     servers.serve_api(open_project(project), host, port)
 
 
-@app.command()
+@app.command(cls=Command)
 def schedule(project: Folder = HERE) -> None:
     """Ingest, forecast, score, retrain and compact by the clock, until stopped."""
     from pipelines.scheduler import run_schedule
@@ -275,7 +283,7 @@ def schedule(project: Folder = HERE) -> None:
     run_schedule(open_project(project))
 
 
-@app.command()
+@app.command(cls=Command)
 def mlflow(project: Folder = HERE, port: Port = 5000) -> None:
     """Open MLflow's pages for this project."""
     from pipelines import servers

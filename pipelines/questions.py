@@ -1,11 +1,12 @@
 """The commands that question a forecast: what-if, explain, alerts and route."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from pipelines.options import HERE, Folder, ForecastFile, OneTask, Origin, open_project
+from pipelines.options import HERE, Command, Folder, ForecastFile, OneTask, Origin, open_project
 from traffic_tfm.errors import InputError
 
 app = typer.Typer()
@@ -14,7 +15,7 @@ Place = Annotated[str | None, Option(metavar="LON,LAT")]
 SHOWN = 20
 
 
-@app.command()
+@app.command(cls=Command)
 def what_if(
     project: Folder = HERE,
     task: OneTask = None,
@@ -46,17 +47,18 @@ def what_if(
         origin=origin,
         out=out,
     )
-    if answer.rows["difference"].notna().any():
-        means = (
-            answer.rows.dropna(subset="difference").groupby("segment_id")[["unchanged_q50", "q50", "difference"]].mean()
-        )
-        print(f"Means over the horizon, in {answer.run.info.unit}; the largest differences first:")
-        print(means.sort_values("difference", key=abs, ascending=False).head(SHOWN).round(2).to_string())
+    means = answer.rows.dropna(subset="difference").groupby("segment_id")[["unchanged_q50", "q50", "difference"]].mean()
+    if len(means):
+        changed = means.round(2).query("difference != 0").sort_values("difference", key=abs, ascending=False)
+        print(f"The forecast changes on {len(changed):,} of {len(means):,} segments.")
+        if len(changed):
+            print(f"Means over the horizon, in {answer.run.info.unit}; the largest differences first:")
+            print(changed.head(SHOWN).to_string())
     for line in [*answer.notes, f"Wrote {out}"] if out else answer.notes:
         print(line)
 
 
-@app.command()
+@app.command(cls=Command)
 def explain(
     segment_id: Annotated[str, Argument(metavar="SEGMENT")],
     project: Folder = HERE,
@@ -64,25 +66,29 @@ def explain(
     origin: Origin = None,
 ) -> None:
     """Show how far each input moved one segment's forecast, and the attention weights. MLflow keeps a copy."""
-    print(open_project(project).explain(segment_id, task, origin=origin))
+    opened = open_project(project)
+    found = opened.explain(segment_id, task, origin=origin)
+    print(replace(found, effects=found.effects.tz_convert(opened.config.timezone)))
 
 
-@app.command()
+@app.command(cls=Command)
 def alerts(
     project: Folder = HERE,
     task: OneTask = None,
     probability: Annotated[float, Option(help="The least that raises an alert.")] = 0.5,
 ) -> None:
     """List segments likely to be congested or far from usual, and readings outside their interval."""
-    from pipelines.summaries import describe_run
+    from pipelines.summaries import describe_run, local_table
 
     found = (opened := open_project(project)).alerts(task, probability=probability)
     print(describe_run(opened, found.info))
     for title, rows in (("Ahead", found.ahead), ("Readings now outside their 90% interval", found.outside_interval)):
-        print(f"{title}: {len(rows):,}" + (f"\n{rows.head(SHOWN).to_string(index=False)}" if len(rows) else ""))
+        print(f"{title}: {len(rows):,}")
+        if len(rows):
+            print(local_table(rows.head(SHOWN), opened.config.timezone))
 
 
-@app.command()
+@app.command(cls=Command)
 def route(
     project: Folder = HERE,
     task: Annotated[str | None, Option(metavar="NAME", help="By default the first of speed or travel time.")] = None,
@@ -95,13 +101,13 @@ def route(
     departure: Annotated[str | None, Option(metavar="T", help="By default now.")] = None,
 ) -> None:
     """Find the fastest route between two points, or the travel time along segments, from the newest run."""
-    from pipelines.summaries import describe_run
+    from pipelines.summaries import describe_run, describe_trip
 
     opened = open_project(project)
     trip = opened.route(
         _point(start), _point(end), segment_ids=segment or [], avoid=avoid or [], departure=departure, task=task
     )
-    print(describe_run(opened, trip.info), trip, sep="\n")
+    print(describe_run(opened, trip.info), describe_trip(trip, opened.config.timezone), sep="\n")
 
 
 def _point(text: str | None) -> tuple[float, float] | None:

@@ -18,7 +18,11 @@ def run_schedule(project: Project) -> None:
     jobs = ", ".join(
         f"{job.name} every {format_duration(job.every_s)}" for lane in timetable.lanes.values() for job in lane
     )
-    log(f"Running now, and then {project.config.schedule.wait} s into each slot: {jobs}. Stop with Ctrl+C.")
+    log(f"Running now, and then {project.config.schedule.wait} s into each slot: {jobs}.")
+    log(
+        "New readings, new forecasts and failures are logged here; `traffic-tfm status` shows every job. "
+        "Stop with Ctrl+C."
+    )
     logging.getLogger("apscheduler").setLevel(logging.ERROR)
     for lane in timetable.lanes:
         scheduler.add_job(

@@ -40,20 +40,17 @@ def serve_mlflow(project: Project, port: int) -> None:
     say(f"MLflow is starting on http://127.0.0.1:{port}. Stop with Ctrl+C.")
     settings = {
         "MLFLOW_BACKEND_STORE_URI": location.uri,
+        "MLFLOW_REGISTRY_STORE_URI": location.uri,
+        "PYTHONWARNINGS": "ignore",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # 1.5 GB of workers for features that are not used here
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
     }
     options = [
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-        "--no-serve-artifacts",
-        "--default-artifact-root",
-        str(location.artifacts),
-        "--uvicorn-opts",
-        "--log-level warning",
+        *("--host=127.0.0.1", f"--port={port}", f"--allowed-hosts=127.0.0.1:{port},localhost:{port}", "--workers=1"),
+        *(
+            "--no-serve-artifacts",
+            f"--default-artifact-root={location.artifacts}",
+            "--uvicorn-opts=--log-level warning",
+        ),
     ]
     os.execve(sys.executable, [sys.executable, "-P", "-m", "mlflow", "server", *options], os.environ | settings)

@@ -2,14 +2,20 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from traffic_tfm import Project, clock
 from traffic_tfm.store.runs import RunInfo
 from traffic_tfm.task import QUANTILE_NAMES
+
+if TYPE_CHECKING:
+    from traffic_tfm.advice.routes import Trip
+
+RETRAIN = "The settings have changed since the model was trained. Run `traffic-tfm train`."
 
 
 def describe_forecast(project: Project, rows: pd.DataFrame, out: Path | None) -> str:
@@ -34,10 +40,13 @@ def describe_forecast(project: Project, rows: pd.DataFrame, out: Path | None) ->
             )
         stored = project.workspace.store.runs.find(task.name, first["origin"])
         if stored and stored[1].is_stale(task.step_s):
-            lines.append(f"  Stale by the clock: its readings end at {_local(stored[1].readings_until, zone)}.")
+            lines.append(
+                f"  Stale, so not a forecast for now: the readings end at {_local(stored[1].readings_until, zone)}."
+            )
+        if project.workspace.settings_changed(task):
+            lines.append(f"  {RETRAIN}")
         if not out:
-            head = own.head(3).assign(time=lambda r: r["time"].map(lambda time: _local(time, zone)))
-            lines.append(head[["segment_id", "time", *QUANTILE_NAMES, "degraded"]].to_string(index=False))
+            lines.append(local_table(own.head(3)[["segment_id", "time", *QUANTILE_NAMES, "degraded"]], zone))
     return "\n".join(
         [*lines, f"Wrote {out}" if out else "Add --out forecast.csv for all the rows, or run `traffic-tfm serve`."]
     )
@@ -50,6 +59,21 @@ def describe_run(project: Project, info: RunInfo) -> str:
         f"Task {info.task} ({info.unit}), from {_local(info.origin, project.config.timezone)}, by model "
         f"{info.model_version}; {age}."
     )
+
+
+def describe_trip(trip: "Trip", zone: str) -> str:
+    size, unit = (60, "min") if trip.seconds >= 600 else (1, "s")
+    low, middle, high = (seconds / size for seconds in (trip.range_s[0], trip.seconds, trip.range_s[1]))
+    return (
+        f"{trip.length_m / 1000:.1f} km in {middle:.0f} {unit} (80% range: {low:.0f} to {high:.0f}), "
+        f"leaving at {_local(trip.departure, zone)}\n"
+        f"{local_table(trip.legs.round({'seconds': 0, 'length_m': 0}), zone)}"
+    )
+
+
+def local_table(rows: pd.DataFrame, zone: str) -> str:
+    times = {str(name): rows[name].map(partial(_local, zone=zone)) for name in rows.select_dtypes("datetimetz")}
+    return rows.assign(**times).to_string(index=False)
 
 
 def describe_status(project: Project) -> str:
@@ -75,6 +99,8 @@ def describe_status(project: Project) -> str:
             f"  model     {model}",
             f"  forecast  {forecast if pd.notna(task['forecast_origin']) else 'none; run `traffic-tfm forecast`'}",
         ]
+        if project.workspace.settings_changed(project.config.task(str(name))):
+            lines.append(f"            {RETRAIN}")
         if task["segments"]:
             lines.append(f"  feed      the newest reading is {_age(task['feed_age_s'])} old")
         if pd.notna(task["mae"]):

@@ -24,7 +24,7 @@ def test_from_tidy_files_to_a_forecast(tmp_path, capsys, monkeypatch):
     status, out, err = cli(capsys, "run", "-p", "roads", "--max-time", "1s", "--out", "forecast.csv")
     assert status == 0
     assert "2 segments and 24 steps from 2024-05-01 02:00 CEST" in out
-    assert "Stale by the clock" in out
+    assert "Stale, so not" in out
     assert "validation MAE" in err
     assert len((tmp_path / "forecast.csv").read_text().splitlines()) == 49
     [report] = json.loads(cli(capsys, "backtest", "-p", "roads", "--json")[1])
@@ -39,7 +39,7 @@ def test_from_tidy_files_to_a_forecast(tmp_path, capsys, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["forecast"], "no model yet. Run `traffic-tfm train`"),
+        (["forecast"], "no model yet. Run `traffic-tfm train"),
         (["backtest"], "no model yet"),
         (["train", "--max-time", "soon"], "is not a duration"),
         (["train", "--size", "smal"], "Did you mean 'small'"),
@@ -116,3 +116,18 @@ def test_help_status_and_stored_forecasts_import_no_model_library(trained):
 def test_a_wrong_setting_is_named(project_of, setting, words):
     with pytest.raises(InputError, match=re.escape(words)):
         project_of({}, more=setting)
+
+
+def test_after_a_change_of_settings_the_new_forecast_is_the_newest_and_training_is_advised(copied, capsys):
+    settings = copied.folder / "traffic.toml"
+    assert "settings have changed" not in cli(capsys, "status", "-p", copied.folder)[1]
+    settings.write_text(settings.read_text().replace("units =", 'stamps = "end"\nunits ='))
+    assert "settings have changed" in cli(capsys, "run", "-p", copied.folder)[1]
+    assert f"{copied.status()['forecast_origin']['speed']:%H:%M}" == "05:45"
+
+
+def test_slips_on_the_command_line_get_advice_that_can_be_pasted(project_of, capsys):
+    folder = project_of({"obs.csv": readings()}).folder
+    assert f"`traffic-tfm run -p {folder}`" in cli(capsys, "forecast", "-p", folder)[2]
+    assert "Name the project with -p" in cli(capsys, "run", folder)[2]
+    assert "in quotes" in cli(capsys, "init", folder, "--observations", "a.csv", "b.csv")[2]

@@ -181,3 +181,35 @@ def test_a_true_or_false_column_of_unknown_meaning_is_asked_about(init):
     }
     with pytest.raises(InputError, match='when = "is_working_day"'):
         init(files, calendars="c.csv")
+
+
+def test_the_readings_in_a_folder_are_told_from_its_other_files(init):
+    files = {f"in/{name}.csv": table("site,time,volume", name + ",{t},{n}") for name in ("north", "south")}
+    files["in/a list of sites.csv"] = "site,opened,lanes\nnorth,2020-01-01,2"
+    files["in/weather.csv"] = table("time,rain (mm)", "{t},0")
+    rows = stored(init(files, "in", stamps="end"))
+    assert rows[:2] == [("north", "2024-05-12 23:00", 1), ("south", "2024-05-12 23:00", 1)]
+
+
+@pytest.mark.parametrize(
+    ("answer", "days"), [(('# when = "zone_a"', 'when = "zone_b"'), 1), (('# when = "zone_a"', "#"), 2)]
+)
+def test_a_project_with_an_open_question_does_not_run_until_it_is_answered_or_deleted(init, tmp_path, answer, days):
+    files = {
+        "obs.csv": table("segment_id,time,volume", "a,{t},{n}"),
+        "c.csv": "date,zone_a,zone_b\n2024-05-13,true,false\n2024-05-14,false,true",
+    }
+    with pytest.raises(InputError, match="leave something open"):
+        init(files, calendars="c.csv")
+    settings = tmp_path / "project" / "traffic.toml"
+    with pytest.raises(InputError, match="TO DECIDE is still open"):
+        Project(settings.parent)
+    settings.write_text(settings.read_text().replace(*answer))
+    assert f"calendar files: {days} holiday" in str(Project(settings.parent).ingest())
+
+
+def test_readings_in_another_layout_stop_the_ingest_and_are_not_left_out(init):
+    files = {f"in/{name}.csv": table("site,time,volume", name + ",{t},{n}") for name in ("north", "south")}
+    project = init(files | {"in/west.csv": table("station,when,flow", "west,{t},{n}")}, "in")
+    with pytest.raises(InputError, match=r"west\.csv has no column"):
+        project.ingest()

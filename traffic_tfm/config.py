@@ -1,5 +1,7 @@
 """traffic.toml as typed settings."""
 
+import json
+import re
 import tomllib
 import zoneinfo
 from collections.abc import Callable
@@ -23,6 +25,7 @@ from traffic_tfm.task import (
 )
 
 CONFIG_NAME = "traffic.toml"
+TO_DECIDE = "# TO DECIDE:"
 OWN_FOLDERS = ("store", "models", "mlflow", "reports", "cache")
 
 T = TypeVar("T")
@@ -76,6 +79,8 @@ class Settings(BaseModel):
     @classmethod
     def _known_names_only(cls, given: Any) -> Any:
         for name in given if isinstance(given, dict) else ():
+            if name not in cls.model_fields and name in Config.model_fields:
+                raise ValueError(f"{name!r} belongs at the top of the file. Move it above the first [section].")
             if name not in cls.model_fields:
                 raise ValueError(f"there is no setting {name!r}. {suggest(name, cls.model_fields)}")
         return given
@@ -85,6 +90,7 @@ class Source(Settings):
     """Files that share a layout. Column names match whatever their case, accents and punctuation."""
 
     paths: Names = []
+    exclude: Names = []  # names of files, or patterns
     url: Annotated[str, Field(pattern=r"^https?://(\S*@)?([^/:\s]+|\[[\da-fA-F:]+\])(:\d{1,5})?([/?]\S*)?$")] | None = (
         None
     )
@@ -316,6 +322,15 @@ class Config(Settings):
         """The named task, or the first."""
         return self.select_tasks(name)[0]
 
+    def model_inputs(self) -> str:
+        """The settings that decide what a model is shown, as JSON."""
+        whereabouts = {"__all__": {"paths", "exclude", "url", "token_variable"}}
+        kinds = ("observations", "weather", "events", "calendars")
+        shown = self.model_dump(
+            include={"timezone", "country", *kinds}, exclude=dict.fromkeys(kinds, whereabouts), exclude_defaults=True
+        )
+        return json.dumps(shown, sort_keys=True)
+
     def unit(self, measure: Measure) -> str | None:
         """The unit of stored values: the first that a source states. Other sources are converted to it."""
         if measure == "volume":
@@ -325,11 +340,28 @@ class Config(Settings):
 
 def parse_config(text: str, where: object = CONFIG_NAME) -> Config:
     try:
-        return Config.model_validate(tomllib.loads(text))
+        settings = tomllib.loads(text)
+        config = Config.model_validate(settings)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{where}: {error}") from None
     except ValidationError as error:
         raise InputError("\n".join(f"{where}: {_explain(problem)}" for problem in error.errors())) from None
+    if question := _open_question(text, settings):
+        raise InputError(
+            f"{where}: TO DECIDE is still open. Fill in this line and remove its #, or delete it:\n{question}"
+        )
+    return config
+
+
+def _open_question(text: str, settings: dict[str, Any]) -> str | None:
+    """The first line that `init` left to decide, in a block where no such line has been answered."""
+    for block in re.split(r"\n\s*\n", text):
+        above, _, below = block.partition(TO_DECIDE)
+        questions, heading = dict(re.findall(r"(?m)^(?=# (\w+) = )(.*)", below)), re.findall(r"(?m)^\[\[(\w+)]]", above)
+        given = {name for own in (settings[heading[-1]] if heading else [settings]) for name in own}
+        if questions and given.isdisjoint(questions) and not re.search(r"(?m)^\w+ *=", below):
+            return str(next(iter(questions.values())))
+    return None
 
 
 def load_config(folder: Path) -> Config:

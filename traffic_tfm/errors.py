@@ -41,7 +41,7 @@ def suggest(wrong: str, choices: Iterable[str]) -> str:
     """A sentence that offers the closest of `choices`, or else lists them."""
     names = list(choices)
     close = get_close_matches(wrong, names, n=1, cutoff=0.7)
-    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {some(names, 25)}."
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {some(names, 25)}.".replace("....", "...")
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:

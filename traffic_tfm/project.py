@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from traffic_tfm import clock, outputs
-from traffic_tfm.errors import NoModelError
+from traffic_tfm.errors import InputError, NoModelError
 from traffic_tfm.task import parse_duration
 from traffic_tfm.workspace import Workspace
 
@@ -62,6 +62,7 @@ class Project:
         country: str | None = None,
         step: str | None = None,
         horizon: str | None = None,
+        stamps: str | None = None,
     ) -> "Project":
         """Inspects the files and writes traffic.toml. What they leave open raises, naming the lines to fill in."""
         from traffic_tfm.proposal.draft import Given
@@ -76,7 +77,7 @@ class Project:
             "calendars": calendars,
         }
         patterns = {kind: [paths] if isinstance(paths, str | Path) else paths for kind, paths in given.items()}
-        initialise(Path(folder), Given(patterns, measure, timezone, country, step, horizon)).check()
+        initialise(Path(folder), Given(patterns, measure, timezone, country, step, horizon, stamps)).check()
         return cls(folder)
 
     def ingest(self) -> "IngestReport":
@@ -86,10 +87,12 @@ class Project:
         return ingest_all(self.workspace)
 
     def refresh_weather(self) -> int:
-        """Fetches Open-Meteo's weather where the settings name it, and counts the new and changed rows."""
+        """Fetches Open-Meteo's weather, and counts the new and changed rows."""
         from traffic_tfm.sources.findings import Findings
         from traffic_tfm.workflows.weather import fetch_weather
 
+        if not self.config.open_meteo:
+            raise InputError("The settings have no [open_meteo]. Add that line, or run `traffic-tfm ingest` for files.")
         return fetch_weather(self.workspace, Findings())
 
     def train(
@@ -303,7 +306,7 @@ class Project:
         return status(self.workspace)
 
     def export(self, kind: str, out: PathLike, task: str | None = None) -> None:
-        """Writes observations, segments, links, weather, events, calendar, rejected or sequences to a file."""
+        """Writes observations, segments, links, weather, events, calendars, rejected or sequences to a file."""
         from traffic_tfm.workflows.export import export
 
         export(self.workspace, kind, Path(out), task)

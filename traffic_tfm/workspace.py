@@ -78,6 +78,15 @@ class Workspace:
         except (OSError, ValueError, KeyError, TypeError):
             return {}
 
+    def note_training(self, task: Task) -> None:
+        with replacing(self.model_folder(task, "settings.json")) as part:
+            part.write_text(self.config.model_inputs())
+
+    def settings_changed(self, task: Task) -> bool:
+        """Since the last training on this machine, in a way that a model would notice."""
+        noted = self.model_folder(task, "settings.json")
+        return noted.exists() and noted.read_text() != self.config.model_inputs()
+
     def _fits(self, task: Task, trained_for: Task, unit: str | None) -> bool:
         return trained_for == task and unit in (None, self.config.unit(task.measure))
 
@@ -119,7 +128,10 @@ class Workspace:
             model = Model.load(folder)
         except DamagedModelError:
             if name == BASELINE:
-                raise NoModelError(f"Task {task.name!r} has no model yet. Run `traffic-tfm train`.") from None
+                raise NoModelError(
+                    f"Task {task.name!r} has no model yet. "
+                    "Run `traffic-tfm train`, or `traffic-tfm run` to ingest first."
+                ) from None
             version, _, run_id = name.partition("-")
             with TemporaryDirectory() as scratch:
                 model = replace(Model.load(self.tracker.download(run_id, Path(scratch))), version=version)

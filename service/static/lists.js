@@ -22,7 +22,8 @@ function matching(ids) {
 export function setUpSearch() {
   const [input, list] = [byId("search"), byId("matches")];
   input.oninput = () => {
-    const found = matching([...state.segments.keys()]).sort((a, b) => (b === input.value) - (a === input.value)).slice(0, 8);
+    const rank = (id) => 2 * (id === input.value) + Boolean(state.run?.places.has(id));
+    const found = matching([...state.segments.keys()]).sort((a, b) => rank(b) - rank(a)).slice(0, 8);
     list.replaceChildren(...(found.length ? found.map((id) => row(id, "", "")) : [element("p.note", "No road matches.")]));
     list.hidden = !input.value || state.table;
     showTable();

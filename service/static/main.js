@@ -22,7 +22,7 @@ function showFreshness(run, trouble) {
   const lacks = ["baseline", "weather_missing"].filter((reason) => state.run?.degraded.some((text) => text.includes(reason)));
   byId("freshness").classList.toggle("warn", stale || Boolean(trouble) || lacks.length > 0);
   byId("freshness").textContent = trouble ? "Not updating" : [stale ? "Stale" : "Live", `readings ${duration(run.age_s)} old`, ...lacks.map((reason) => REASONS[reason])].join(" · ");
-  warn(trouble ?? (stale ? `This forecast is out of date. Its newest reading is from ${weekdayClock(run.readings_until)}, ${day(run.readings_until)}.` : ""));
+  warn(trouble ?? (stale ? `This forecast is out of date. Its readings end at ${weekdayClock(run.readings_until)}, ${day(run.readings_until)}.` : ""));
 }
 
 // Where the slider was moved, it keeps its time; at its start, it follows the newest run.

@@ -96,7 +96,8 @@ export async function openMap(onPlace) {
   features = mappable();
   if (!features.length) return false;
   const [x, y, zoom] = state.camera ?? [];
-  const view = state.camera ? { center: [x, y], zoom } : { bounds: boundsOf(features), fitBoundsOptions: FIT };
+  const forecast = features.filter(({ properties }) => state.run?.places.has(properties.key));
+  const view = state.camera ? { center: [x, y], zoom } : { bounds: boundsOf(forecast.length ? forecast : features), fitBoundsOptions: FIT };
   let opened;
   try {
     opened = new MapLibre({ container: "map", style: style(), attributionControl: false, dragRotate: false, fadeDuration: 0, ...view });
@@ -129,7 +130,8 @@ export function paint() {
     const place = state.run?.places.get(feature.properties.key);
     const shut = place !== undefined && isClosed(indexOf(place));
     const colour = place === undefined || shut ? NO_VALUE : colourOf(place);
-    const opacity = place !== undefined && SENSOR_TROUBLE.test(state.run.degraded[place]) ? 0.4 : 1;
+    const isFaint = place === undefined ? Boolean(state.run) : SENSOR_TROUBLE.test(state.run.degraded[place]);
+    const opacity = isFaint ? 0.4 : 1;
     if (painted[feature.id] !== colour + opacity) map.setFeatureState({ source: "network", id: feature.id }, { colour, opacity });
     painted[feature.id] = colour + opacity;
     if (shut) closed.push(feature);

@@ -40,7 +40,7 @@ def forecast_alerts(run: Run, probability: float) -> pd.DataFrame:
     quantiles = rows[list(QUANTILE_NAMES)].to_numpy().reshape(*shape, len(QUANTILES))
     usual, reference = (run.beside[name].to_numpy().reshape(shape) for name in ("weekly_profile", "reference"))
     closed = run.closed.to_numpy().reshape(shape)
-    unknown = rows["degraded"].str.contains("no_history").to_numpy().reshape(shape)
+    unknown = rows["degraded"].str.contains("no_history|suspect_sensor").to_numpy().reshape(shape)
     margin = np.fmax(UNUSUAL_SHARE * usual, UNUSUAL_FLOOR * reference).clip(3 if run.info.measure == "volume" else 0)
     chances = {
         "below_usual": (usual - margin, probability_below(quantiles, usual - margin)),

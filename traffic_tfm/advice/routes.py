@@ -45,14 +45,6 @@ class Trip:
     def arrival(self) -> pd.Timestamp:
         return self.departure + pd.Timedelta(seconds=round(self.seconds))
 
-    def __str__(self) -> str:
-        low, middle, high = (seconds / 60 for seconds in (self.range_s[0], self.seconds, self.range_s[1]))
-        summary = (
-            f"{self.length_m / 1000:.1f} km in {middle:.1f} min (80% range: {low:.1f} to {high:.1f}), leaving "
-            f"at {self.departure:%Y-%m-%d %H:%M} UTC"
-        )
-        return f"{summary}\n{self.legs.round({'seconds': 0, 'length_m': 0}).to_string(index=False)}"
-
 
 class Router:
     correlation = 0.05  # between the errors on a route's segments; chosen on a validation span by benchmarks.advice
@@ -61,7 +53,8 @@ class Router:
         info = run.info
         if info.measure not in ("speed", "travel_time"):
             raise InputError(
-                f"Routes need a task that forecasts speed or travel time, and {info.task!r} has {info.measure}."
+                f"Routes need a task that forecasts speed or travel time, and {info.task!r} has {info.measure}. "
+                "Add one under [[tasks]], and run `traffic-tfm run`."
             )
         if info.unit not in M_PER_S | SECONDS:
             example = "km/h" if info.measure == "speed" else "s"

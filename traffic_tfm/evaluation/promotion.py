@@ -26,4 +26,7 @@ def judge(challenger: Scores, champion: Scores | None, readings: int) -> Verdict
         rivals["the champion"] = champion.mae()
     mae, best = challenger.mae(), min(rivals, key=rivals.__getitem__)
     wins = mae < rivals[best]
-    return Verdict(wins, f"its MAE of {mae:.3f} {'beats' if wins else 'does not beat'} {best} ({rivals[best]:.3f})")
+    outcome = "beats" if wins else "does not beat"
+    return Verdict(
+        wins, f"on the validation span's last part, its MAE of {mae:.5g} {outcome} {best} ({rivals[best]:.5g})"
+    )

@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from traffic_tfm.config import TO_DECIDE
+
 
 @dataclass
 class Block:
@@ -36,9 +38,10 @@ class Block:
         lines = [f"[[{self.heading}]]"] if self.heading else []
         lines += [_line(name, value, self.comments[name]) for name, value in self.settings.items()]
         lines = [line if self.enabled else f"# {line}" for line in lines]
+        lines += [f"# {line}" for line in self.hints]
         if self.questions:
-            lines += ["# TO DECIDE:", *(f"# {line}" for line in self.questions)]
-        return "\n".join(lines + [f"# {line}" for line in self.hints])
+            lines += [TO_DECIDE, *(f"# {line}" for line in self.questions)]
+        return "\n".join(lines)
 
 
 def _line(name: str, value: Any, comment: str) -> str:

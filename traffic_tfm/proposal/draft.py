@@ -11,7 +11,7 @@ import shapely
 
 from traffic_tfm.config import Config, ObservationSource, SegmentSource
 from traffic_tfm.errors import InputError, some
-from traffic_tfm.proposal import surroundings, trial
+from traffic_tfm.proposal import kinds, surroundings, trial
 from traffic_tfm.proposal.block import Block
 from traffic_tfm.proposal.names import means
 from traffic_tfm.proposal.observations import propose_observations
@@ -35,6 +35,7 @@ class Given:
     country: str | None
     step: str | None
     horizon: str | None
+    stamps: str | None
 
 
 @dataclass
@@ -51,10 +52,7 @@ class Draft:
         networks = [(block, paths, self._features(paths[0])) for block, paths in self._blocks("segments", LOCATED)]
         samples = [Sample(features.table) for _, _, features in networks]
         known = {value for sample in samples for column in sample.columns[:200] for value in sample.distinct(column)}
-        observed = [
-            (block, paths, propose_observations(block, paths, self.given.measure, known))
-            for block, paths in self._blocks("observations")
-        ]
+        observed = [self._observations(block, paths, known) for block, paths in self._blocks("observations")]
         observed = _merged(observed)
         self.sources += [block for block, _, _ in observed]
         steps = [self._find_step(block, paths) for block, paths, _ in observed]
@@ -73,6 +71,20 @@ class Draft:
         self._settle_top(step_s, next((source.timezone for source in presets if source.timezone), None))
         measures = [measure for block, paths, _ in observed for measure in self._show(block, paths, step_s)]
         self._add_tasks([m for m in MEASURES if m in measures], step_s or HOUR_S)
+
+    def _observations(self, block: Block, paths: list[Path], known: set[str]) -> tuple[Block, list[Path], Sample]:
+        groups = kinds.by_header(paths)
+        sample = propose_observations(block, groups[0], self.given.measure, known)
+        block.set("stamps", self.given.stamps)
+        source = _source(block)
+        others = kinds.misfits(groups, source) if source else []
+        if others:
+            block.set("exclude", [path.name for path in others], "these lack the readings' columns")
+            self.findings.append(
+                f"Left out, as they lack the columns of {groups[0][0].name}: {some((p.name for p in others), 10)}. "
+                "To use one, name it with --segments, --weather, --calendars, --events or another --observations."
+            )
+        return block, [path for group in groups for path in group if path not in others], sample
 
     def _blocks(self, kind: str, suffixes: set[str] = files.TABLES) -> list[tuple[Block, list[Path]]]:
         """A block for each path. Inside the project a path is kept relative, so that the folder can move."""
@@ -232,9 +244,12 @@ class Draft:
         measures: list[str] = [measure for measure in MEASURES if measure in rows and rows[measure].notna().any()]
         shown = rows.sort_index().head(3).assign(starts=lambda r: r["time"].dt.tz_convert(self.zone))
         self.findings += [
-            f"{paths[0].name}"
-            + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
-            + f": segments {some(rows['segment_id'].unique(), 3)}. "
+            (
+                f"{len(paths):,} files of readings. The first, {paths[0].name}, has"
+                if len(paths) > 1
+                else f"{paths[0].name} has"
+            )
+            + f" the ids {some(rows['segment_id'].unique(), 3)}\n"
             f"Stamps are taken to {source.stamps or 'start'} their interval. The first rows read as:",
             shown[["segment_id", "starts", *measures]].to_string(index=False),
         ]

@@ -86,7 +86,7 @@ def propose_segment_id(block: Block, sample: Sample, observed: Collection[str]) 
     best = [key for key, count in zip(keys, matches, strict=True) if count and count == max(matches)]
     best = [key for key in best if means(key[0], "id")] or best
     if best and all(sample.distinct(key[0]).equals(sample.distinct(best[0][0])) for key in best):
-        block.set("segment_id", best[0], f"{max(matches):,} of its values are ids of the readings")
+        block.set("segment_id", best[0], "it holds the readings' ids")
     elif not observed and len(ids := named(sample.columns, "id", exactly=True)) == 1:
         block.set("segment_id", ids)
     else:
@@ -179,4 +179,4 @@ def propose_calendar(block: Block, sample: Sample) -> None:
     if len(switches) == 1 and means(switches[0], "holiday", "school"):
         block.set("when", switches[0])
     elif switches:
-        block.ask("when", switches[0], f"if only some rows count, the column that is true on them: {some(switches)}")
+        block.ask("when", switches[0], f"the column that is true on the rows that count, one of {some(switches)}")

@@ -81,10 +81,18 @@ def assess(workspace: Workspace, report: IngestReport) -> IngestReport:
         first, last, ids = segments["first"].min(), segments["last"].max(), segments.index.unique()
         notes += _weather_notes(store.weather(), first, last)
         school = school_holidays(config.country)
-        if school is not None and not any(day in school for day in pd.date_range(end=last, periods=200).date):
+        has_own = (store.special_days.read()["kind"] == "school").any()
+        if (
+            school is not None
+            and not has_own
+            and not any(day in school for day in pd.date_range(end=last, periods=200).date)
+        ):
             notes.append(
                 f"The built-in school holidays of {config.country} end before the readings do. Add a calendar file."
             )
+    kept = store.rejected.query("SELECT count(*) AS n FROM t")
+    if kept is not None and (count := kept["n"][0].as_py()) > report.findings.rejected.total():
+        notes.append(f"With earlier ingests, {count:,} rejections are kept. `traffic-tfm export rejected` lists them.")
     for note in notes:
         report.findings.note(note)
     mapped = store.segments.read("geometry IS NOT NULL")["segment_id"]

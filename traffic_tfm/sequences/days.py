@@ -14,12 +14,12 @@ from traffic_tfm.sequences.day_flags import DAY_FLAGS
 def public_holidays(country: str, category: str = holidays.PUBLIC) -> holidays.HolidayBase:
     """`country` is an ISO 3166 code with an optional subdivision: `DK`, `DE-BE`."""
     code, _, subdivision = country.upper().partition("-")
-    known = holidays.list_supported_countries() if not hasattr(holidays, code) else {}
     try:
         return holidays.country_holidays(code, subdiv=subdivision or None, categories=(category,))
     except NotImplementedError:
-        choices = known or [f"{code}-{part}" for part in holidays.country_holidays(code).subdivisions]
-        raise InputError(f"There is no holiday calendar for {country!r}. {suggest(country.upper(), choices)}") from None
+        choices = [f"{code}-{part}" for part in holidays.list_supported_countries().get(code, [])]
+        remedy = suggest(country.upper(), choices) if choices else "Give an ISO 3166 code, such as DK, FR or DE-BE."
+        raise InputError(f"There is no holiday calendar for {country!r}. {remedy}") from None
 
 
 def school_holidays(country: str | None) -> holidays.HolidayBase | None:

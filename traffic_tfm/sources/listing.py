@@ -1,5 +1,6 @@
 """The files that a block of settings stands for."""
 
+from fnmatch import fnmatch
 from pathlib import Path
 
 from traffic_tfm.config import Config, ObservationSource, Source
@@ -14,6 +15,9 @@ def source_files(
     """A folder or glob leaves out a file that another source names, unless it holds this source's readings too."""
     others = {path for other in config.sources for path in other.paths} - set(source.paths)
     found = files.find_files(root, source.paths, suffixes, may_be_empty)
+    found = [
+        path for path in found if not any(path.name == name or fnmatch(path.name, name) for name in source.exclude)
+    ]
     own = set(files.without_others(found, root, others, root))
     if isinstance(source, ObservationSource):
         own |= {

@@ -197,8 +197,8 @@ class Staging:
             example = self.findings.rejected_rows().iloc[-1]
             raise InputError(
                 f"{label}, row {example['row']}, column {layout.time[0]!r}: {example['reason']} "
-                f"({example['value']!r}), and many rows have no usable time. "
-                "Check `time` and `timezone`; a stamp looks like 2025-03-31 08:00."
+                f"({example['value']!r}). {rows[rejected].sum():,} of {rows.sum():,} rows have no usable time. "
+                "Check the clock, `time` and `timezone`; a stamp looks like 2025-03-31 08:00."
             )
         gaps = np.diff(np.unique(found.first[~np.isnan(found.first)])).astype(np.int64)
         counts = "volume" in layout.measures and self.source.units.volume != "vehicles/h"

@@ -30,7 +30,7 @@ FORECASTS = pa.schema(
 RUNS = pa.schema(
     dict.fromkeys(("run_id", "task", "measure", "unit", "model_version", "data_digest"), pa.string())
     | dict.fromkeys(("origin", "created", "readings_until"), TIME)
-    | {"data_sequence": pa.int64(), "live": pa.bool_(), "number": pa.int64()}
+    | {"data_sequence": pa.int64(), "withdrawals": pa.int64(), "live": pa.bool_(), "number": pa.int64()}
 )
 
 
@@ -47,6 +47,7 @@ class RunInfo:
     readings_until: pd.Timestamp  # the end of the newest interval read
     data_sequence: int
     data_digest: str
+    withdrawals: int  # how many commits changed settings had by then replaced
     live: bool  # made from the present, and not with hindsight or as a trial
 
     def age_s(self) -> int:
@@ -87,10 +88,11 @@ class Runs:
     def find(self, task: str, origin: pd.Timestamp | None = None) -> tuple[str, RunInfo] | None:
         """The run that saw the newest readings, or the one for `origin`. A repeat replaces the run before it."""
         where = f"task = {literal(task)}" + (f" AND origin = {literal(origin)}" if origin else "")
-        newest = self.index.query(f"SELECT max(readings_until) FROM t WHERE {where}")
-        if newest is None or not newest[0][0].is_valid:
+        reach = self.index.query(f"SELECT withdrawals, max(readings_until) FROM t WHERE {where} GROUP BY withdrawals")
+        if not reach:
             return None
-        found = self.index.read(f"{where} AND readings_until = {literal(newest[0][0].as_py())}")
+        withdrawals, until = max(zip(*reach.to_pydict().values(), strict=True))  # replaced readings count no longer
+        found = self.index.read(f"{where} AND withdrawals = {withdrawals} AND readings_until = {literal(until)}")
         # A trial from an origin past the clock or the readings must not hide the runs that follow it.
         found = (
             found.assign(begun=found["origin"] <= found["created"]).sort_values(["begun", "origin", "number"]).tail(1)

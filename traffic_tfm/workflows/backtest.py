@@ -88,13 +88,13 @@ def backtest(
     distinct = origins.unique().sort_values()
     _check(distinct, history, model)
 
+    say(f"Backtesting {task.name}, model {model.version}, from {len(distinct):,} origins")
     panel = history.panel(distinct[0], distinct[-1], model.uses_future_weather)
     steps = torch.tensor((as_seconds(origins) - panel.start_s) // task.step_s).long()
     request = (
         Request.everything(panel, steps.unique()) if segment_ids is None else Request.of(panel, steps, segment_ids)
     )
     windows, revisions = Windows(panel, model.level), find_revisions(history, panel)
-    say(f"Backtesting {task.name}, model {model.version}, from {len(distinct):,} origins")
     if wanted.every_s is None and (count := int(request.wanted.sum())) > MANY_FORECASTS:
         say(f"That is {count:,} forecasts. For a quicker answer, stop this and set --every, such as --every 13h.")
     with bar("Backtest") as advance:
@@ -153,11 +153,16 @@ def _regular(wanted: Origins, history: History, model: Model) -> pd.DatetimeInde
         end = min(wanted.end, history.until)
     elif (end := history.floor(history.until) - (task.horizon - 1) * history.step) <= start:
         end = history.until
+    if end <= start and not (wanted.start or wanted.end):
+        raise InputError(
+            f"Model {model.version} has seen all readings, so it has no test span yet. "
+            "Ingest newer readings, choose another --model, or train with an earlier --validation-end."
+        )
     if end <= start:
         raise InputError(
             f"There is no origin from {start.isoformat()} to {end.isoformat()}; readings end at "
             f"{history.until.isoformat()}. "
-            "Set --from and --to, ingest newer readings, or train with an earlier --validation-end."
+            "Correct --from and --to."
         )
     return pd.date_range(start, end, freq=pd.Timedelta(seconds=every_s), inclusive="left")
 

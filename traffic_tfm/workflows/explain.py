@@ -53,7 +53,7 @@ class Explanation:
     def __str__(self) -> str:
         lines = [
             f"Segment {self.segment_id}, task {self.task} ({self.unit}): how far each input moved the forecast",
-            self.effects.round(1).assign(degraded=self.degraded).to_string(),
+            (self.effects.round(1) + 0.0).assign(degraded=self.degraded).to_string(),
         ]
         if self.never_seen:
             lines.append(f"Training never showed {' or '.join(self.never_seen)}, so the model cannot tell that effect.")

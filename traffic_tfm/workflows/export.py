@@ -15,7 +15,7 @@ from traffic_tfm.store.readings import VALUES, keys
 from traffic_tfm.store.store import Store
 from traffic_tfm.workspace import Workspace
 
-KINDS = ("observations", "segments", "links", "weather", "events", "calendar", "rejected", "sequences")
+KINDS = ("observations", "segments", "links", "weather", "events", "calendars", "rejected", "sequences")
 
 
 def observations(
@@ -64,7 +64,7 @@ def export(workspace: Workspace, kind: str, path: Path, task: str | None) -> Non
             "links": store.links.read,
             "weather": partial(weather, store),
             "events": store.all_events,
-            "calendar": store.special_days.read,
+            "calendars": store.special_days.read,
             "rejected": store.rejected.read,
         }
         frames = [tables[kind]()] if kind in tables else observations(store)

@@ -69,6 +69,7 @@ class Outlook:
             readings_until=self.readings_until,
             data_sequence=history.sequence,
             data_digest=self.recent.digest(self.origin),
+            withdrawals=len(history.store.readings.withdrawn()),
             live=is_present and self.origin <= now + history.step,
         )
         segments = torch.tensor(history.segment_ids.get_indexer(pd.Index(rows["segment_id"][:: task.horizon])))

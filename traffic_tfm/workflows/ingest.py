@@ -125,7 +125,7 @@ def _settings(config: Config, source: ObservationSource) -> str:
     """Names everything that decides what a file's rows become."""
     converted = [config.unit(measure) for measure in MEASURES if getattr(source.units, measure)]
     return digest_of(
-        source.model_dump_json(exclude={"paths", "url", "token_variable"}, exclude_defaults=True),
+        source.model_dump_json(exclude={"paths", "exclude", "url", "token_variable"}, exclude_defaults=True),
         config.timezone,
         config.step,
         converted,

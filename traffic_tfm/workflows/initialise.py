@@ -38,6 +38,8 @@ def initialise(folder: Path, given: Given) -> Understanding:
         raise InputError(f"{folder} is already a project with data. Edit its {CONFIG_NAME}, or choose another folder.")
     if given.measure and given.measure not in MEASURES:
         raise InputError(f"There is no measure {given.measure!r}. {suggest(given.measure, MEASURES)}")
+    if given.stamps not in (None, "start", "end"):
+        raise InputError("--stamps is start or end.")
     if given.country:
         public_holidays(given.country)
     draft = Draft(folder, given, given.timezone and check_zone(given.timezone))

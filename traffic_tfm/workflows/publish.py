@@ -51,7 +51,7 @@ def publish(
     run.log_params(fitted.settings | vars(fitted.config) | vars(lineage) | vars(task) | place | {"task": task.name})
     run.log_data(f"{task.measure} readings", lineage.data_digest)
 
-    say("Calibrating and scoring on the validation span")
+    say(f"Calibrating and scoring {task.name} on the validation span")
     level = Level(fitted.config.level_mean, fitted.config.level_spread)
     windows, network = Windows(panel, level), load_network(fitted.config, fitted.weights)
     start, stop = _validation_steps(panel, lineage)
@@ -62,6 +62,7 @@ def publish(
 
     model = _register(workspace, run, history, model)
     verdict = _contest(workspace, history, windows, model, run.id, min(BASELINES, key=scores.mae))
+    workspace.note_training(task)
     run.tag(model_version=model.version, scored_on="validation", promoted=verdict.promoted, promotion=verdict.reason)
     notes = [WEATHER_NOTE] if lineage.weather_ahead == "observed" else []
     return Trained(task.name, model.version, run.id, verdict.promoted, verdict.reason, scores, notes)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -140,4 +141,5 @@ def _as_file(workspace: Workspace, delivery: Delivery) -> Iterator[Path]:
         try:
             yield path
         except InputError as error:
-            raise type(error)(str(error).replace(str(path), LABEL)) from None
+            message = re.sub(r"Set `\w+` in traffic.toml, or narrow `paths`", "Add it to every row", str(error))
+            raise type(error)(message.replace(str(path), LABEL)) from None

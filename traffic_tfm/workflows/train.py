@@ -91,7 +91,7 @@ def _fit_here(
 ) -> Fitted:
     from traffic_tfm.training.fit import fit  # Lightning is slow to import, and `register` does without it
 
-    logged = []
+    logged, shares = [], []
     with bar("Training") as advance:
 
         def on_progress(done: float, check: Check | None) -> None:
@@ -100,8 +100,11 @@ def _fit_here(
                 say(describe_check(done, check))
                 _log_curve(run, [check])
                 logged.append(check)
+                shares.append(done)
 
         fitted = fit(panel, spans, options, on_progress, start, checkpoint)
+    if shares and shares[-1] < 1:
+        say("  Stopped early: the last checks were clearly worse than the best, whose weights are kept.")
     _log_curve(run, [check for check in fitted.curve if check not in logged])
     return fitted
 
