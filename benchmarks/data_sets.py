@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from traffic_tfm import Project
-from traffic_tfm.sequences.load import History
+from traffic_tfm.sequences.history import History
+from traffic_tfm.sequences.load import load_panel
 from traffic_tfm.sequences.panel import Panel
 from traffic_tfm.sequences.spans import Spans, cut_spans
 from traffic_tfm.sequences.windows import Level
@@ -70,7 +71,7 @@ class DataSet:
     @cached_property
     def panel(self) -> Panel:
         project = self.project()
-        return History.of(project.workspace.store, project.config, project.config.task()).panel()
+        return load_panel(History.of(project.workspace.store, project.config, project.config.task()))
 
     @cached_property
     def spans(self) -> Spans:

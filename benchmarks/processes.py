@@ -29,7 +29,7 @@ class Cost:
 
     def __str__(self) -> str:
         time = f"{self.seconds:.1f} s" if self.seconds >= 1 else f"{1000 * self.seconds:.0f} ms"
-        return f"{time}, {self.peak_gb:.1f} GB" if self.peak_gb else time
+        return f"{time}, {self.peak_gb:.1f} GB" if self.peak_gb and self.peak_gb >= 0.05 else time
 
 
 def measure(command: list[str], folder: Path) -> Cost:

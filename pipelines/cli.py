@@ -3,6 +3,8 @@
 Imports sit inside the commands, so that `--help` pays for none of them.
 """
 
+import atexit
+import gc
 import json
 import shlex
 import sys
@@ -295,6 +297,7 @@ app.add_typer(questions.app)
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # a last collection of torch's and MLflow's objects takes up to a second
     try:
         app(prog_name="traffic-tfm")
     except (TrafficError, OSError) as error:

@@ -7,7 +7,8 @@ import pytest
 
 from tests.making import readings, stored, write
 from traffic_tfm import InputError, Project
-from traffic_tfm.sequences.load import History
+from traffic_tfm.sequences.history import History
+from traffic_tfm.sequences.load import load_panel
 from traffic_tfm.store.tables import Table
 from traffic_tfm.workflows.ledger import Ledger
 
@@ -127,9 +128,9 @@ def test_the_report_names_gaps_dead_sensors_and_ids_without_geometry_as_text(pro
 def test_a_panel_past_the_limit_is_refused_before_it_is_made(project_of, monkeypatch):
     project = project_of({"obs.csv": readings()})
     project.ingest()
-    monkeypatch.setattr("traffic_tfm.sequences.load.MAX_CELLS", 100)
+    monkeypatch.setattr("traffic_tfm.sequences.history.MAX_CELLS", 100)
     with pytest.raises(InputError, match="pass the limit"):
-        History.of(project.workspace.store, project.config, project.config.task()).panel()
+        load_panel(History.of(project.workspace.store, project.config, project.config.task()))
 
 
 @pytest.mark.parametrize("together", [False, True])

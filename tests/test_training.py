@@ -13,7 +13,8 @@ from tests.making import forecast, make_panel, noise, readings, write
 from traffic_tfm import InputError, NoModelError, Project
 from traffic_tfm.evaluation.evaluate import evaluate
 from traffic_tfm.forecasting.predict import InvalidForecastError, Request
-from traffic_tfm.sequences.load import History
+from traffic_tfm.sequences.history import History
+from traffic_tfm.sequences.load import load_panel
 from traffic_tfm.sequences.spans import cut_spans
 from traffic_tfm.sequences.windows import Windows
 from traffic_tfm.training import budget
@@ -93,7 +94,7 @@ def test_knowing_an_input_lowers_the_error_where_it_applies(trained, task, what)
     task = trained.config.task(task)
     model, panel = (
         trained.workspace.serving_model(task),
-        History.of(trained.workspace.store, trained.config, task).panel(),
+        load_panel(History.of(trained.workspace.store, trained.config, task)),
     )
     start = panel.step_at(pd.Timestamp(model.lineage.stopping_end))
     request, errors = Request.everything(panel, torch.arange(start, len(panel.values) - task.horizon, 3)), []

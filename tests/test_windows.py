@@ -6,7 +6,8 @@ import torch
 from tests.making import LEVEL, cut, forecast, make_panel, noise, random_model, readings
 from traffic_tfm.network.tiles import make_tiles
 from traffic_tfm.sequences.grid import coarsened
-from traffic_tfm.sequences.load import History
+from traffic_tfm.sequences.history import History
+from traffic_tfm.sequences.load import load_panel
 from traffic_tfm.sequences.windows import KNOWN, Windows
 
 SPRING, AUTUMN = "2019-03-31T01:00Z", "2019-10-27T01:00Z"
@@ -130,5 +131,7 @@ def test_a_window_is_the_same_whatever_span_was_loaded_around_it(project_of):
     project = project_of(files, 'status = { column = "state", closed = "closed" }', more=more)
     project.ingest()
     history, origin = History.of(project.workspace.store, project.config, project.config.task()), hours[-5]
-    whole, recent = (vars(cut(panel, str(origin))) for panel in (history.panel(), history.panel(origin, origin)))
+    whole, recent = (
+        vars(cut(panel, str(origin))) for panel in (load_panel(history), load_panel(history, origin, origin))
+    )
     torch.testing.assert_close(whole, recent, rtol=0, atol=0, equal_nan=True)

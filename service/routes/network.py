@@ -61,5 +61,6 @@ def observations(state: Held, query: Annotated[schemas.ObservationQuery, Query()
         .sort_values(["segment_id", "time"])
     )
     rows = rows.dropna(axis=1, how="all") if len(rows) else rows
-    rows = rows.astype(dict.fromkeys(rows.select_dtypes("float32"), float)).round(3)
+    measures = rows.select_dtypes("float32").columns
+    rows[measures] = rows[measures].astype(float).round(3)
     return Response(f'{{"observations":{outputs.to_json(rows)}}}', media_type="application/json")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from traffic_tfm.instants import as_seconds, as_times
 from traffic_tfm.sequences.grid import Grid, coarsened
-from traffic_tfm.sequences.load import History
+from traffic_tfm.sequences.history import History
 from traffic_tfm.sequences.panel import Panel
 from traffic_tfm.store.readings import BACKFILL
 

@@ -1,188 +1,70 @@
 """Panels from a project's store."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from traffic_tfm.config import Config
-from traffic_tfm.errors import InputError, TooLargeError
-from traffic_tfm.progress import bar
 from traffic_tfm.sequences.build import Surroundings, build_panel
 from traffic_tfm.sequences.days import Calendar
-from traffic_tfm.sequences.grid import Grid, coarsened
+from traffic_tfm.sequences.history import History
 from traffic_tfm.sequences.panel import Panel
 from traffic_tfm.sequences.windows import RECENT_STEPS, history_steps
-from traffic_tfm.store.store import WEATHER_KEY, Store
-from traffic_tfm.task import Task, format_duration
-
-MAX_CELLS = 2_000_000_000  # steps times segments, in one panel
-NEWEST_CELLS = 200_000_000  # for retraining
-BLOCK_CELLS = 20_000_000  # of readings that are coarsened at once
+from traffic_tfm.store.store import WEATHER_KEY
 
 
-@dataclass(frozen=True)
-class History:
-    """What the store holds for one task. Segments without any reading of its measure are left out."""
+def load_panel(
+    history: History,
+    first: pd.Timestamp | None = None,
+    last: pd.Timestamp | None = None,
+    future_weather: bool | None = None,
+) -> Panel:
+    """What origins from `first` to `last` need, with their targets. By default, everything."""
+    start = history.floor(history.first) - RECENT_STEPS * history.step
+    if first:
+        start = min(max(start, first - history_steps(history.task) * history.step), first - RECENT_STEPS * history.step)
+    stop = (last or history.floor(history.until)) + (history.task.horizon + 1) * history.step
+    grid = history.grid(start, stop)
+    return build_panel(
+        history.task, grid, history.segment_ids, history.values(grid), load_surroundings(history, start, future_weather)
+    )
 
-    store: Store
-    config: Config
-    task: Task
-    firsts: "pd.Series[pd.Timestamp]"  # each segment's first reading, by id
-    until: pd.Timestamp  # the end of the newest reading's interval
-    sequence: int  # later commits are not read
-    epoch: tuple[int, ...]
 
-    @classmethod
-    def of(cls, store: Store, config: Config, task: Task, before: "History | None" = None) -> "History":
-        """`before` comes back as it is if the readings are unchanged."""
-        sequence, epoch = store.readings.sequence(), store.readings.epoch()
-        if before and (before.sequence, before.epoch) == (sequence, epoch):
-            return before
-        summary = store.readings.summary(task.measure, sequence)
-        if summary.empty:
-            raise InputError(
-                f"The store has no {task.measure} readings for task {task.name!r}. Run `traffic-tfm ingest`."
-            )
-        until = summary["last"].max() + pd.Timedelta(seconds=config.step)
-        return cls(store, config, task, summary["first"], until, sequence, epoch)
-
-    @property
-    def segment_ids(self) -> "pd.Index[str]":
-        return self.firsts.index
-
-    @cached_property
-    def first(self) -> pd.Timestamp:
-        return self.firsts.min()
-
-    def newest_part(self) -> "History":
-        """For retraining, whose memory must not grow with the years.
-
-        It starts with a month, to stay the same for a while.
-        """
-        affordable = NEWEST_CELLS // len(self.firsts) // self.task.steps_per_day
-        start = (self.until - pd.Timedelta(days=min(max(affordable, 56), 730))).replace(day=1).floor("D")
-        return replace(self, firsts=self.firsts.mask(self.firsts < start, start))
-
-    def known_before(self, time: pd.Timestamp) -> "History":
-        """Without the segments that appear later: even their ids would change how the others are tiled."""
-        known = self.firsts < time
-        return self if known.all() else replace(self, firsts=self.firsts[known])
-
-    @property
-    def step(self) -> pd.Timedelta:
-        return pd.Timedelta(seconds=self.task.step_s)
-
-    def floor(self, time: pd.Timestamp) -> pd.Timestamp:
-        """The start of the step that holds `time`. Steps longer than the readings' follow the local clock."""
-        anchor = self.until
-        if self.task.step_s != self.config.step:
-            anchor = self.until.tz_convert(self.config.timezone).replace(minute=0).tz_convert("UTC")
-        return anchor + (time - anchor) // self.step * self.step
-
-    def check_origin(self, origin: pd.Timestamp) -> None:
-        if origin != self.floor(origin):
-            raise InputError(
-                f"The origin {origin.isoformat()} does not start a step of {format_duration(self.task.step_s)}. "
-                f"The step that holds it starts at {self.floor(origin).isoformat()}."
-            )
-
-    def panel(
-        self, first: pd.Timestamp | None = None, last: pd.Timestamp | None = None, future_weather: bool | None = None
-    ) -> Panel:
-        """What origins from `first` to `last` need, with their targets. By default, everything."""
-        start = self.floor(self.first) - RECENT_STEPS * self.step
-        if first:
-            start = min(max(start, first - history_steps(self.task) * self.step), first - RECENT_STEPS * self.step)
-        stop = (last or self.floor(self.until)) + (self.task.horizon + 1) * self.step
-        grid = self.grid(start, stop)
-        return build_panel(
-            self.task, grid, self.segment_ids, self.values(grid), self.surroundings(start, future_weather)
+def load_surroundings(history: History, start: pd.Timestamp, future_weather: bool | None) -> Surroundings:
+    store, config = history.store, history.config
+    weather = store.weather(start - pd.Timedelta(days=1))
+    if future_weather is None:
+        # Weather that reaches past the readings, or has issue times, shows that the project gets forecasts.
+        ends = weather["time"] + pd.to_timedelta(weather["interval_s"], unit="s")
+        has_source = (
+            config.open_meteo or weather["issued"].notna().any() or (ends > history.until + pd.Timedelta(hours=1)).any()
         )
-
-    def grid(self, start: pd.Timestamp, stop: pd.Timestamp) -> Grid:
-        return Grid(int(start.timestamp()), self.task.step_s, max((stop - start) // self.step, 0))
-
-    @property
-    def columns(self) -> list[str]:
-        """Of the store, that make up the task's values."""
-        weighted = self.task.measure == "speed" and self.task.step_s > self.config.step
-        return [self.task.measure, "volume"] if weighted else [self.task.measure]
-
-    def values(
-        self, grid: Grid, segment_ids: "pd.Index[str] | None" = None, as_of: tuple[int, int] | None = None
-    ) -> NDArray[np.float32]:
-        """Step, segment. `as_of` is an earlier sequence, and how many commits had then been withdrawn."""
-        readings = self.store.readings.before_withdrawal(as_of[1]) if as_of else self.store.readings
-        ids, up_to = self.segment_ids if segment_ids is None else segment_ids, as_of[0] if as_of else self.sequence
-        if grid.steps * len(ids) > MAX_CELLS:
-            raise TooLargeError(
-                f"{len(ids):,} segments over {grid.steps:,} steps pass the limit of {MAX_CELLS:,} cells. "
-                "Use a longer step for the task, or split the network into several projects."
-            )
-        measure, parts = self.task.measure, grid.step_s // self.config.step
-        expected, done = grid.steps * parts * len(ids) * len(self.columns), 0
-
-        def count(rows: int) -> None:
-            nonlocal done
-            done += rows
-            advance(min(done / expected, 1))
-
-        def read(name: str, block: Grid) -> NDArray[np.float32]:
-            return readings.on_grid(name, ids, block.start_s, self.config.step, block.steps * parts, up_to, count)
-
-        with bar("Loading readings", is_long=expected > BLOCK_CELLS) as advance:
-            if parts == 1:
-                return read(measure, grid)
-            values, size = np.empty((grid.steps, len(ids)), np.float32), max(BLOCK_CELLS // (parts * len(ids)), 1)
-            for first in range(0, grid.steps, size):
-                block = grid.part(first, min(first + size, grid.steps))
-                fine = {name: read(name, block) for name in self.columns}
-                values[first : first + size] = coarsened(fine, measure, parts)
-            return values
-
-    def surroundings(self, start: pd.Timestamp, future_weather: bool | None) -> Surroundings:
-        store, config = self.store, self.config
-        weather = store.weather(start - pd.Timedelta(days=1))
-        if future_weather is None:
-            # Weather that reaches past the readings, or has issue times, shows that the project gets forecasts.
-            ends = weather["time"] + pd.to_timedelta(weather["interval_s"], unit="s")
-            has_source = (
-                config.open_meteo
-                or weather["issued"].notna().any()
-                or (ends > self.until + pd.Timedelta(hours=1)).any()
-            )
-            future_weather = bool(has_source) if config.future_weather is None else config.future_weather
-        # A status column tells of a closure only once its interval is over.
-        closed = store.readings.closures(start)
-        over = closed["time"] + pd.Timedelta(seconds=config.step)
-        closures = pd.DataFrame(
-            {
-                "segment_id": closed["segment_id"].astype("str"),
-                "start": closed["time"],
-                "end": over,
-                "announced": over,
-                "impact": 1.0,
-            }
-        )
-        # Readings lag the clock, so a forecast from their end knows all that is stored, however lately it came.
-        edge, planned = self.floor(self.until), store.all_events().dropna(subset="segment_id")
-        events = pd.concat(
-            [planned.assign(announced=planned["announced"].mask(planned["announced"] > edge, edge)), closures]
-        )
-        weather = weather.sort_values("issued").assign(issued=weather["issued"].mask(weather["issued"] > edge, edge))
-        weather = weather.drop_duplicates(WEATHER_KEY, keep="last")
-        calendar = Calendar(config.country, store.special_days.read())
-        return Surroundings(
-            config.timezone,
-            calendar,
-            store.geo_segments(),
-            store.links.read(),
-            weather,
-            store.weather_stations(),
-            future_weather,
-            events,
-            config.has_events,
-        )
+        future_weather = bool(has_source) if config.future_weather is None else config.future_weather
+    # A status column tells of a closure only once its interval is over.
+    closed = store.readings.closures(start)
+    over = closed["time"] + pd.Timedelta(seconds=config.step)
+    closures = pd.DataFrame(
+        {
+            "segment_id": closed["segment_id"].astype("str"),
+            "start": closed["time"],
+            "end": over,
+            "announced": over,
+            "impact": 1.0,
+        }
+    )
+    # Readings lag the clock, so a forecast from their end knows all that is stored, however lately it came.
+    edge, planned = history.floor(history.until), store.all_events().dropna(subset="segment_id")
+    events = pd.concat(
+        [planned.assign(announced=planned["announced"].mask(planned["announced"] > edge, edge)), closures]
+    )
+    weather = weather.sort_values("issued").assign(issued=weather["issued"].mask(weather["issued"] > edge, edge))
+    weather = weather.drop_duplicates(WEATHER_KEY, keep="last")
+    calendar = Calendar(config.country, store.special_days.read())
+    return Surroundings(
+        config.timezone,
+        calendar,
+        store.geo_segments(),
+        store.links.read(),
+        weather,
+        store.weather_stations(),
+        future_weather,
+        events,
+        config.has_events,
+    )

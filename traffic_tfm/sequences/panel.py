@@ -62,8 +62,11 @@ class Panel:
 
     @cached_property
     def readings_per_step(self) -> Tensor:
-        steps_at_once = 1 + 500_000 // self.values.shape[1]
-        return torch.cat([part.clamp(1, 1).nansum(1) for part in self.values.split(steps_at_once)]).long()
+        counts, steps_at_once = torch.empty_like(self.weekday), 1 + 500_000 // self.values.shape[1]
+        # Into one array: small results kept between large temporaries would leave the heap as large as the panel.
+        for count, part in zip(counts.split(steps_at_once), self.values.split(steps_at_once), strict=True):
+            count.copy_(part.clamp(1, 1).nansum(1))
+        return counts
 
     def digest(self, stop: int) -> str:
         """Names the readings before step `stop`."""

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from traffic_tfm.sequences.build import build_panel
 from traffic_tfm.sequences.days import Calendar
 from traffic_tfm.sequences.grid import Grid
-from traffic_tfm.sequences.load import History
+from traffic_tfm.sequences.history import History
+from traffic_tfm.sequences.load import load_surroundings
 from traffic_tfm.sequences.windows import Level, Windows, history_steps
 
 SPARE = pd.Timedelta(hours=12)  # origins move this far before the panel is laid out anew
@@ -54,7 +55,7 @@ class RecentPanel:
         else:
             values = history.values(grid)
         versions = _versions(history)
-        around = history.surroundings(start, future_weather)
+        around = load_surroundings(history, start, future_weather)
         windows = Windows(build_panel(history.task, grid, history.segment_ids, values, around), level)
         return cls(history, grid, windows, _checksums(values), future_weather, versions, around.calendar)
 

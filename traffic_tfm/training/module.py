@@ -78,6 +78,9 @@ class ForecastModule(LightningModule):
     def on_fit_start(self) -> None:
         self._windows = Windows(self._panel.to(self.device), self._level)
 
+    def on_fit_end(self) -> None:
+        del self._windows  # as large as the panel, and Lightning's cycles would keep it
+
     def on_train_epoch_start(self) -> None:
         # Each device hides other inputs, and a resumed run hides the same ones as one that went through.
         checks = int(self._budget.progress * CHECKS + 1e-9)

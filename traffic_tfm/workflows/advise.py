@@ -11,6 +11,7 @@ from traffic_tfm.advice.closures import with_closures
 from traffic_tfm.advice.routes import Router, Trip
 from traffic_tfm.errors import InputError
 from traffic_tfm.network.roads import Point, Roads
+from traffic_tfm.sequences.history import History
 from traffic_tfm.store.runs import Run, RunInfo
 from traffic_tfm.store.store import Store
 from traffic_tfm.store.tables import literal
@@ -35,8 +36,6 @@ def alerts(workspace: Workspace, task: Task, run: Run, probability: float) -> Al
 
 def _outside_interval(workspace: Workspace, task: Task) -> pd.DataFrame:
     """The newest whole step's readings that lie outside the 90% interval of the last run before them."""
-    from traffic_tfm.sequences.load import History  # it imports torch, which routes do without
-
     history, runs = History.of(workspace.store, workspace.config, task), workspace.store.runs
     stop = history.floor(history.until)
     covering = f"origin < {literal(stop)} AND origin >= {literal(stop - task.horizon * history.step)}"

@@ -19,7 +19,8 @@ from traffic_tfm.instants import as_seconds
 from traffic_tfm.progress import bar, say
 from traffic_tfm.saving import replacing
 from traffic_tfm.sequences.arrivals import find_revisions
-from traffic_tfm.sequences.load import History
+from traffic_tfm.sequences.history import History
+from traffic_tfm.sequences.load import load_panel
 from traffic_tfm.sequences.windows import Windows
 from traffic_tfm.sources import cells, files
 from traffic_tfm.sources.formats import open_tables
@@ -89,7 +90,7 @@ def backtest(
     _check(distinct, history, model)
 
     say(f"Backtesting {task.name}, model {model.version}, from {len(distinct):,} origins")
-    panel = history.panel(distinct[0], distinct[-1], model.uses_future_weather)
+    panel = load_panel(history, distinct[0], distinct[-1], model.uses_future_weather)
     steps = torch.tensor((as_seconds(origins) - panel.start_s) // task.step_s).long()
     request = (
         Request.everything(panel, steps.unique()) if segment_ids is None else Request.of(panel, steps, segment_ids)

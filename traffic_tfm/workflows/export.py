@@ -11,6 +11,7 @@ from traffic_tfm import outputs
 from traffic_tfm.errors import InputError, suggest
 from traffic_tfm.prefetch import prefetched
 from traffic_tfm.saving import replacing
+from traffic_tfm.sequences.history import History
 from traffic_tfm.store.readings import VALUES, keys
 from traffic_tfm.store.store import Store
 from traffic_tfm.workspace import Workspace
@@ -87,9 +88,9 @@ def _export_segments(rows: gpd.GeoDataFrame, path: Path) -> None:
 
 
 def _export_sequences(workspace: Workspace, path: Path, name: str | None) -> None:
-    from traffic_tfm.sequences.load import History  # these import torch, which the other exports do without
+    from traffic_tfm.sequences.load import load_panel  # these import torch, which the other exports do without
     from traffic_tfm.training.portable import save_sequences
 
     histories = [History.of(workspace.store, workspace.config, task) for task in workspace.config.select_tasks(name)]
     with replacing(path) as part:
-        save_sequences(part, [(history.panel(), history.sequence) for history in histories])
+        save_sequences(part, [(load_panel(history), history.sequence) for history in histories])

@@ -15,7 +15,7 @@ from traffic_tfm.forecasting.predict import Batch, Request, predict, to_frame
 from traffic_tfm.forecasting.recent_errors import RecentErrors
 from traffic_tfm.sequences.build import day_columns
 from traffic_tfm.sequences.days import Calendar
-from traffic_tfm.sequences.load import History
+from traffic_tfm.sequences.history import History
 from traffic_tfm.sequences.panel import LOOKBACK_DAYS
 from traffic_tfm.sequences.recent import RecentPanel
 from traffic_tfm.sequences.windows import Windows, reference_levels

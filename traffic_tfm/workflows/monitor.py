@@ -9,7 +9,7 @@ import torch
 from traffic_tfm.evaluation.metrics import SUMS as TERMS
 from traffic_tfm.evaluation.metrics import terms
 from traffic_tfm.sequences.grid import Grid
-from traffic_tfm.sequences.load import History
+from traffic_tfm.sequences.history import History
 from traffic_tfm.store.scores import SUMS, Cursor
 from traffic_tfm.store.tables import literal
 from traffic_tfm.task import QUANTILE_NAMES, Task

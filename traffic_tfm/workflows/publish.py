@@ -15,7 +15,8 @@ from traffic_tfm.forecasting.forecasters import BASELINES
 from traffic_tfm.forecasting.model import Model, load_network
 from traffic_tfm.forecasting.predict import Request, predict
 from traffic_tfm.progress import say
-from traffic_tfm.sequences.load import History
+from traffic_tfm.sequences.history import History
+from traffic_tfm.sequences.load import load_panel, load_surroundings
 from traffic_tfm.sequences.panel import Panel
 from traffic_tfm.sequences.windows import Level, Windows
 from traffic_tfm.tracking.pyfunc import save_pyfunc
@@ -72,7 +73,7 @@ def _register(workspace: Workspace, run: TrackedRun, history: History, model: Mo
     task, tracker = history.task, workspace.tracker
     with workspace.switching(task), TemporaryDirectory() as scratch:
         model = replace(model, version=tracker.next_version(task.name))
-        save_pyfunc(Path(scratch, "model"), model, history.surroundings(history.until, future_weather=False))
+        save_pyfunc(Path(scratch, "model"), model, load_surroundings(history, history.until, future_weather=False))
         model = replace(model, version=tracker.register(task.name, run, Path(scratch, "model")))
     model.save(workspace.model_folder(task, copy_name(model.version, run.id)))
     return model
@@ -126,6 +127,6 @@ def _judge(challenger: Model, champion: Model | None, history: History, windows:
     if not champion:
         return judge(scores, None, readings)
     if champion.uses_future_weather != challenger.uses_future_weather:
-        windows = Windows(history.panel(future_weather=champion.uses_future_weather), champion.level)
+        windows = Windows(load_panel(history, future_weather=champion.uses_future_weather), champion.level)
     held = _score(replace(champion, factors=None), windows.with_level(champion.level), start, stop)
     return judge(scores, held, readings)

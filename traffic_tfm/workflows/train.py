@@ -8,7 +8,8 @@ import pandas as pd
 
 from traffic_tfm.errors import InputError
 from traffic_tfm.progress import bar, say
-from traffic_tfm.sequences.load import History
+from traffic_tfm.sequences.history import History
+from traffic_tfm.sequences.load import load_panel
 from traffic_tfm.sequences.panel import Panel
 from traffic_tfm.sequences.spans import Spans, cut_spans, newest_ends
 from traffic_tfm.task import Task
@@ -65,7 +66,7 @@ def _prepare(
     history: History, saved: Checkpoints, ends: tuple[datetime | None, datetime | None] | None
 ) -> tuple[History, Panel, Spans]:
     """Without the segments that first appear in the test span. Without `ends`, there is no test span."""
-    panel = history.panel()
+    panel = load_panel(history)
     if resumed := saved.spans_to_resume(panel):
         say("Resuming the run that was interrupted")
     spans = cut_spans(panel, *(resumed or ends or newest_ends(panel)))
@@ -73,7 +74,7 @@ def _prepare(
         saved.begin(panel, spans)
     known = history.known_before(pd.Timestamp(panel.time(spans.validation_end)))
     say(f"Training {history.task.name} on {len(known.segment_ids):,} segments\n{spans.describe(panel)}")
-    return known, panel if known is history else known.panel(), spans
+    return known, panel if known is history else load_panel(known), spans
 
 
 def retrain(workspace: Workspace, task: Task, force: bool) -> Trained | None:
@@ -118,7 +119,7 @@ def register(workspace: Workspace, path: Path) -> list[Trained]:
         end = pd.Timestamp(lineage.validation_end)
         if task != lineage.task or end > history.until + history.step or end <= history.first:
             raise InputError(f"{path} was trained on another task or other readings. Export the sequences again.")
-        panel = history.panel(future_weather=lineage.weather_ahead != "none")
+        panel = load_panel(history, future_weather=lineage.weather_ahead != "none")
         same = str(panel.digest(panel.step_at(end)) == lineage.data_digest).lower()
         if same == "false":
             say(f"{path} was trained on other readings than the store now holds. It is scored on the store's.")
