@@ -165,9 +165,9 @@ def test_two_devices_stop_on_sigterm_and_resume(project_of):
     project.ingest()
     command = [COMMAND, "train", "-p", project.folder, "--max-steps", "60", "--devices", "2"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        next(line for line in process.stderr if "step 18" in line)
+        next(line for line in process.stderr if "step 6," in line)
         process.terminate()
         assert "Repeat the command to resume" in process.stderr.read()
     said = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "step 12" not in said
-    assert "step 60" in said
+    assert "step 6," not in said
+    assert "step 24," in said  # the fourth check, which early stopping cannot precede
