@@ -54,7 +54,7 @@ def _run(command: list[str], folder: str) -> int:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
 
-        # Lightning's handler talks to the other processes, which can hang. The last check's state then stands.
+        # For a device that hangs. The last check's state then stands.
         last_resort = threading.Timer(STOP_WITHIN_S, kill_all)
 
         def stop(*_: object) -> None:

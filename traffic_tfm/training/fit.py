@@ -21,6 +21,7 @@ from traffic_tfm.training.data import PairsModule, in_groups
 from traffic_tfm.training.fitted import FitOptions, Fitted
 from traffic_tfm.training.keep_best import KeepBest, OnProgress
 from traffic_tfm.training.module import ForecastModule
+from traffic_tfm.training.stop import StopOnSigterm
 
 DEFAULT_SECONDS, TUNING_SECONDS = 210, 25
 LEARNING_RATES = {"small": 6e-3, "base": 2e-3, "paper": 3e-4}
@@ -68,7 +69,7 @@ def fit(
             strategy="ddp" if options.processes > 1 else "auto",
             precision="bf16-mixed" if gpu and torch.cuda.is_bf16_supported(including_emulation=False) else "32-true",
             max_epochs=-1,
-            callbacks=[best, Checkpoint(checkpoint, best)] if checkpoint else [best],
+            callbacks=[best, *([Checkpoint(checkpoint, best)] if checkpoint else []), StopOnSigterm()],
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
@@ -77,7 +78,7 @@ def fit(
         )
         try:
             trainer.fit(module, datamodule=data)
-        except SystemExit:  # Lightning's answer to Ctrl+C, and with status 0 to SIGTERM
+        except SystemExit:  # after Ctrl+C or SIGTERM
             raise StoppedError(f"Training was stopped at {budget.progress:.0%}.") from None
     if not best.weights:
         raise InputError("Training gave no finite validation loss. Check the readings for absurd values.")
