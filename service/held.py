@@ -115,11 +115,15 @@ class HeldRun:
         }
 
     def json(self, places: Sequence[int] | None, headers: dict[str, str], more: dict[str, Any] | None = None) -> bytes:
-        rows = b",".join(map(self._encoded, range(len(self.places)) if places is None else places))
-        return self.json_with(
-            b'%s"forecasts":[%s]' % (f"{json.dumps(more)[1:-1]},".encode() if more else b"", rows), headers
-        )
+        rows = list(map(self._encoded, range(len(self.places)) if places is None else places)) or [b""]
+        fields = f"{json.dumps(more)[1:-1]},".encode() if more else b""
+        # One join, since a whole network's rows are hundreds of megabytes.
+        rows[0] = b'%s,%s"forecasts":[%s' % (self._head(headers), fields, rows[0])
+        rows[-1] += b"]}"
+        return b",".join(rows)
 
     def json_with(self, fields: bytes, headers: dict[str, str]) -> bytes:
-        head = f'{self._header},"age_s":{headers["Forecast-Age-Seconds"]},"stale":{headers["Forecast-Stale"]}'
-        return b"%s,%s}" % (head.encode(), fields)
+        return b"%s,%s}" % (self._head(headers), fields)
+
+    def _head(self, headers: dict[str, str]) -> bytes:
+        return f'{self._header},"age_s":{headers["Forecast-Age-Seconds"]},"stale":{headers["Forecast-Stale"]}'.encode()

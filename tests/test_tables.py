@@ -7,7 +7,7 @@ import pytest
 
 from tests.making import stored
 from traffic_tfm import InputError
-from traffic_tfm.sources import delimited, observations
+from traffic_tfm.sources import delimited, slicing
 
 CLEAN = (
     "segment_id,time,volume,speed\nSøndre,2024-05-13 08:00,1234,51.5\n007,2024-05-13 09:00,0,\n"
@@ -98,9 +98,22 @@ def test_chunks_and_slices_do_not_change_the_result(project_of, monkeypatch):
     )
     whole = stored(project_of({"obs.csv": rows}))
     monkeypatch.setattr(delimited, "CHUNK_CELLS", 200)
-    monkeypatch.setattr(observations, "SLICE_ROWS", 100)
+    monkeypatch.setattr(slicing, "SLICE_ROWS", 100)
     assert stored(project_of({"obs.csv": rows})) == whole
     assert len(whole) == 600
+
+
+@pytest.mark.parametrize("order", ["by segment", "by time", "newest first"])
+def test_slices_of_a_few_hours_keep_the_repeated_hour_and_the_last_of_two_rows(project_of, monkeypatch, order):
+    times = pd.date_range("2019-10-25", periods=100, freq="h", tz="Europe/Berlin")
+    rows = pd.concat(pd.DataFrame({"segment_id": name, "time": times, "volume": range(100)}) for name in "ab")
+    rows = rows if order == "by segment" else rows.sort_values("time", ascending=order == "by time")
+    rows = pd.concat([rows.loc[[5]].assign(volume=999), rows])
+    monkeypatch.setattr(delimited, "CHUNK_CELLS", 100)
+    monkeypatch.setattr(slicing, "SLICE_ROWS", 3)
+    found = stored(project_of({"obs.csv": rows.assign(time=rows["time"].dt.strftime("%F %H:%M"))}))
+    utc = times.tz_convert("UTC").strftime("%F %H:%M")
+    assert sorted(found) == [(name, time, volume) for name in "ab" for volume, time in enumerate(utc)]
 
 
 @pytest.mark.parametrize(

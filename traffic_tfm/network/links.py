@@ -20,8 +20,9 @@ def find_links(segments: gpd.GeoDataFrame, listed: pd.DataFrame | None) -> pd.Da
     else:
         has_nodes = segments["from_node"].notna() & segments["to_node"].notna()
         links = pd.concat([_by_nodes(segments[has_nodes]), _by_ends(segments, has_nodes.to_numpy())])
-        alone = ~segments["segment_id"].isin([*links["from_id"], *links["to_id"]])
-        links = pd.concat([links, _by_distance(segments, alone.to_numpy())])
+        linked = pd.Index(pd.concat([links["from_id"], links["to_id"]]).unique())
+        alone = linked.get_indexer(pd.Index(segments["segment_id"])) < 0  # `isin` is slow for many texts
+        links = pd.concat([links, _by_distance(segments, alone)])
     links = links[links["from_id"] != links["to_id"]]
     return links.drop_duplicates(["from_id", "to_id"])
 

@@ -51,6 +51,19 @@ def text(frame: pd.DataFrame, columns: Sequence[str]) -> "pd.Series[str]":
     return pd.Series(texts[codes], frame.index)
 
 
+class Codebook:
+    """Numbers texts as they first appear, so that codes hold across chunks."""
+
+    def __init__(self) -> None:
+        self.texts: pd.Index[str] = pd.Index([], dtype="str")
+
+    def encode(self, texts: "pd.Index[str]") -> NDArray[np.int32]:
+        known = len(self.texts)
+        codes, distinct = self.texts.append(texts.astype("str")).factorize()
+        self.texts = pd.Index(distinct)
+        return np.asarray(codes[known:], np.int32)
+
+
 @dataclass(frozen=True)
 class Numbers:
     values: NDArray[np.float64]  # NaN where blank, a sentinel or unreadable

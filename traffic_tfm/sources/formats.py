@@ -85,9 +85,10 @@ def _parquet(member: Member) -> Table:
         names = unique_names(pq.ParquetFile(stream).schema_arrow.names, member.label)
 
     def chunks() -> Iterator[pd.DataFrame]:
-        row = 1
+        # Row groups usually hold a power of two, and a batch that spans two of them is split.
+        row, size = 1, 1 << ((CHUNK_CELLS // len(names)).bit_length() - 1)
         with member.open() as stream:
-            for batch in pq.ParquetFile(stream).iter_batches(max(CHUNK_CELLS // len(names), 1)):
+            for batch in pq.ParquetFile(stream).iter_batches(size):
                 frame = batch.rename_columns(names).to_pandas(ignore_metadata=True, integer_object_nulls=True)
                 yield frame.set_axis(frame.index + row)
                 row += len(frame)

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from traffic_tfm.instants import as_seconds, as_times
+from traffic_tfm.sources.cells import Codebook
 from traffic_tfm.task import DAY_S
 
 TOTALS = r"(?i)totale?t?|all( lanes)?|sum(me)?|gesamt|alle"
@@ -22,7 +23,7 @@ class Lanes:
     """By the codes of one ingest. A lane exists from a week before its first row to a week after its last."""
 
     earlier: pd.DataFrame | None  # segment_id, lane, first, last
-    codes: dict[str, int] = field(default_factory=dict)
+    names: Codebook = field(default_factory=Codebook)
     _spans: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=[*PAIR, "first", "last"], dtype=int))
 
     def saw(self, rows: pd.DataFrame) -> None:
@@ -30,19 +31,19 @@ class Lanes:
         own = rows.dropna().astype(np.int64)
         self._spans = _joined([self._spans, own.assign(first=own["start"], last=own["start"])])
 
-    def seen(self, segment_ids: list[str]) -> pd.DataFrame:
+    def seen(self, segment_ids: "pd.Index[str]") -> pd.DataFrame:
         """As `earlier`."""
-        ids, lanes, spans = np.array(segment_ids, object), np.array(list(self.codes), object), self._spans
-        columns = {"segment_id": ids[spans["segment"]], "lane": lanes[spans["lane"]]}
+        spans = self._spans
+        columns = {"segment_id": segment_ids[spans["segment"]], "lane": self.names.texts[spans["lane"]]}
         return pd.DataFrame(columns).assign(first=as_times(spans["first"]), last=as_times(spans["last"]))
 
-    def counter(self, segment_ids: list[str]) -> Callable[[pd.DataFrame], np.ndarray]:
+    def counter(self, segment_ids: "pd.Index[str]") -> Callable[[pd.DataFrame], np.ndarray]:
         """Gives, for rows with `segment` and `start`, how many lanes the segment then had."""
         spans = self._spans
         if self.earlier is not None:
             first, last = (as_seconds(self.earlier[end]).astype(np.int64) for end in ("first", "last"))
-            segment = pd.Index(segment_ids).get_indexer(pd.Index(self.earlier["segment_id"]))
-            lane = [self.codes.setdefault(name, len(self.codes)) for name in self.earlier["lane"]]
+            segment = segment_ids.get_indexer(pd.Index(self.earlier["segment_id"]))
+            lane = self.names.encode(pd.Index(self.earlier["lane"]))
             known = pd.DataFrame({"segment": segment, "lane": lane, "first": first, "last": last}, dtype=np.int64)
             spans = _joined([spans, known[segment >= 0]])
         begins = np.sort(spans["segment"].to_numpy() << 34 | (spans["first"].to_numpy() - REMEMBERED_S))
@@ -63,7 +64,7 @@ class Lanes:
         return rows[rows["lane"].isin(totals["lane"]) | ~rows["segment"].isin(totals["segment"])].reset_index(drop=True)
 
     def _totals(self) -> pd.DataFrame:
-        return self._spans[pd.Index(list(self.codes), dtype="str").str.fullmatch(TOTALS)[self._spans["lane"]]]
+        return self._spans[self.names.texts.str.fullmatch(TOTALS)[self._spans["lane"]]]
 
 
 def _joined(spans: list[pd.DataFrame]) -> pd.DataFrame:

@@ -10,27 +10,27 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import feather
 
 from traffic_tfm.config import Config, ObservationSource
 from traffic_tfm.errors import InputError, TooLargeError
-from traffic_tfm.instants import as_seconds, as_times
+from traffic_tfm.instants import as_times
 from traffic_tfm.progress import tracked
 from traffic_tfm.sources import duplicates, times
+from traffic_tfm.sources.cells import Codebook
 from traffic_tfm.sources.findings import Findings
 from traffic_tfm.sources.formats import open_tables
 from traffic_tfm.sources.intervals import Bounds, to_intervals
 from traffic_tfm.sources.lanes import Lanes, across_columns
 from traffic_tfm.sources.layouts import TOO_MANY_CELLS, Coded, Layout, RawRows, expected_columns
+from traffic_tfm.sources.slicing import in_slices, read_slice, slice_numbers
 from traffic_tfm.sources.tables import Table
 from traffic_tfm.task import DAY_S, HOUR_S, MEASURES, format_duration
 
 MAX_SEGMENTS = 1_000_000
 MAX_ID_LENGTH = 500
 NO_ID = "no usable segment id"
-SLICE_ROWS = 2_000_000
 IN_BASE_UNITS = {"km/h": 1, "mph": 1.609344, "m/s": 3.6, "%": 1, "fraction": 100, "s": 1, "min": 60}
 
 
@@ -47,7 +47,7 @@ class Staging:
         bounds: Bounds | None = None,
     ) -> None:
         self.source, self.config, self.folder, self.findings = source, config, folder, findings
-        self._ids: dict[str, int] = {}
+        self._ids = Codebook()
         self._lanes, self._bounds = Lanes(earlier_lanes), bounds
         self.lanes_seen = pd.DataFrame(columns=["segment_id", "lane", "first", "last"])
         self._chunks: list[tuple[Path, NDArray[np.intp]]] = []  # each with the stamps in it
@@ -68,16 +68,15 @@ class Staging:
         layout = Layout(table, self.source, self.config.step, self.findings)
         base = self._stamps[-1].index[-1] + 1 if self._stamps else 0
         rejected_before, last_row = self.findings.rejected.copy(), 0
-        texts: dict[str, int] = {}
-        counts, first_chunk = [], len(self._chunks)
+        codebook, counts, first_chunk = Codebook(), [], len(self._chunks)
         for raw in layout.rows():
             if (max_rows := max_rows - len(raw.row)) < 0:
                 raise TooLargeError(f"{table.label} has more rows than are taken at once. Send them in parts.")
-            chunk = self._checked(raw, table.label, _encode(raw.stamp, texts) + base)
+            chunk = self._checked(raw, table.label, _encode(raw.stamp, codebook) + base)
             chunk["old"], last_row = chunk["row"] <= rows_seen, int(raw.row[-1])
             counts.append(np.bincount(chunk["stamp"].to_numpy() - base))
             self._chunks.append((self._write(chunk, f"chunk-{len(self._chunks)}"), np.flatnonzero(counts[-1]) + base))
-        rows = np.zeros(len(texts), np.int64)
+        rows = np.zeros(len(codebook.texts), np.int64)
         for count in counts:
             rows[: len(count)] += count
         if not rows.any():
@@ -91,7 +90,7 @@ class Staging:
             del self._chunks[first_chunk:], self._lane_rows[first_chunk:]
             self.findings.note(f"{table.label} holds no valid readings.")
             return last_row
-        stamps = self._read_stamps(layout, pd.Index(list(texts), dtype="str"), rows, base, first_chunk)
+        stamps = self._read_stamps(layout, codebook.texts, rows, base, first_chunk)
         self._stamps.append(stamps.assign(table=len(self._labels)).set_axis(stamps.index + base))
         self._labels.append(table.label)
         return last_row
@@ -101,27 +100,22 @@ class Staging:
             return
         stamps = pd.concat(self._stamps)
         self.oldest = as_times([stamps["first"].min()])[0]
-        # Slices are cut at local noon, which keeps the hours of a clock change together.
-        local = as_seconds(as_times(stamps["first"]).tz_convert(self.config.timezone).tz_localize(None))
-        day = pd.Series((local - DAY_S / 2) // DAY_S)
-        slice_of = day.map(stamps["rows"].groupby(day).sum().cumsum() // SLICE_ROWS).to_numpy()
         for named in map(feather.read_feather, self._lane_rows):
             named["start"] = stamps["first"].to_numpy()[named.pop("stamp")]
             self._lanes.saw(named)
-        lanes = self._lanes.counter(list(self._ids)) if self.source.lane else None
-        self.lanes_seen = self._lanes.seen(list(self._ids))
+        lanes = self._lanes.counter(self._ids.texts) if self.source.lane else None
+        self.lanes_seen = self._lanes.seen(self._ids.texts)
         settler = duplicates.Settler(stamps, self._labels, lanes, self.config.step, self.findings)
-        for number in tracked(np.unique(slice_of[~np.isnan(slice_of)]).tolist(), "Checking"):
-            wanted = slice_of == number
-            parts = (feather.read_table(path, memory_map=True) for path, inside in self._chunks if wanted[inside].any())
-            rows = pa.concat_tables((p.filter(wanted[p["stamp"].to_numpy()]) for p in parts), promote_options="default")
-            frame = self._lanes.without_parts_of_totals(rows.to_pandas()) if self.source.lane else rows.to_pandas()
+        slices = in_slices([path for path, _ in self._chunks], slice_numbers(stamps, self.config.timezone))
+        for parts in tracked(slices, "Checking"):
+            rows = read_slice(parts)
+            frame = self._lanes.without_parts_of_totals(rows) if self.source.lane else rows
             self._settled.append(self._write(settler.settle(frame), f"slice-{len(self._settled)}"))
         for path, _ in self._chunks:
             path.unlink()
 
     def slices(self) -> Iterator[pd.DataFrame]:
-        ids = pd.CategoricalDtype(pd.Index(list(self._ids), dtype="str"))
+        ids = pd.CategoricalDtype(self._ids.texts)
         for path in tracked(self._settled, "Storing"):
             rows: pd.DataFrame = feather.read_feather(path)
             segment, start = rows.pop("segment").to_numpy(), rows.pop("start").to_numpy()
@@ -149,10 +143,10 @@ class Staging:
             "stamp": stamp,
             **values,
         }
-        if len(self._ids) > MAX_SEGMENTS:
+        if len(self._ids.texts) > MAX_SEGMENTS:
             raise InputError(f"{label} has more than {MAX_SEGMENTS:,} segment ids. Check `segment_id`.")
         if raw.lane:
-            columns["lane"] = _encode(raw.lane, self._lanes.codes)
+            columns["lane"] = _encode(raw.lane, self._lanes.names)
             named = pd.DataFrame({name: columns[name][has_id] for name in ("segment", "lane", "stamp")})
             self._lane_rows.append(self._write(named, f"lanes-{len(self._lane_rows)}"))
         keep = carries & has_id
@@ -211,7 +205,6 @@ class Staging:
         return pd.DataFrame({"first": found.first, "second": found.second, "wall": stamps.wall, "rows": rows})
 
 
-def _encode(coded: Coded, known: dict[str, int]) -> NDArray[np.int32]:
-    """Codes that hold across chunks."""
+def _encode(coded: Coded, codebook: Codebook) -> NDArray[np.int32]:
     codes, texts = coded
-    return np.array([known.setdefault(text, len(known)) for text in texts.tolist()], np.int32)[codes]
+    return codebook.encode(texts)[codes]

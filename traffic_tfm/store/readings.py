@@ -6,6 +6,8 @@ measures that it carries. A sequence that the ledger lists as withdrawn is not r
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from operator import or_
 
 import numpy as np
 import pandas as pd
@@ -130,14 +132,12 @@ class Readings:
         """(step, segment): the winning values as they stood at the sequence `up_to`, and NaN in the gaps."""
         grid = np.full((steps, len(segment_ids)), np.nan, np.float32)
         newest, ids = np.zeros(grid.size, np.int32), pa.array(segment_ids, pa.string())
-        start, stop = (pa.scalar(seconds * 1_000_000, TIME) for seconds in (start_s, start_s + steps * step_s))
-        where = (pc.field("time") >= start) & (pc.field("time") < stop) & (pc.field("sequence") <= up_to)
-        if withdrawn := self.withdrawn():
-            where &= ~pc.field("sequence").isin(withdrawn)
+        start, stop = as_times([start_s, start_s + steps * step_s])
+        where = self._within(start, stop) & (pc.field("sequence") <= up_to)
         for rows in prefetched(self.table.scan(["segment_id", "time", measure, "sequence"], where)):
             named, values = rows["segment_id"], rows[measure].to_numpy(zero_copy_only=False)
             segment = pc.index_in(named.dictionary, ids).fill_null(-1).to_numpy()[named.indices.to_numpy()]
-            step = (rows["time"].cast(pa.int64()).to_numpy() - start.value) // (step_s * 1_000_000)
+            step = (rows["time"].cast(pa.int64()).to_numpy() - start_s * 1_000_000) // (step_s * 1_000_000)
             cell, sequence = step * len(ids) + segment, rows["sequence"].to_numpy().astype(np.int32)
             if not (wanted := (segment >= 0) & ~np.isnan(values)).all():
                 cell, sequence, values = cell[wanted], sequence[wanted], values[wanted]
@@ -163,7 +163,10 @@ class Readings:
         parts = hours.to_pandas().groupby(np.cumsum(hours["n"].to_numpy()) // SLICE_ROWS)
         for _, part in tracked(list(parts), "Going through the readings"):
             first, after = as_times([part["hour"].min() * 3600, (part["hour"].max() + 1) * 3600])
-            yield self._winners(values, f"{where} AND time >= {literal(first)} AND time < {literal(after)}")
+            within = self._within(max(first, start or first), min(after, stop or after))
+            carrying = reduce(or_, (pc.field(name).is_valid() for name in values))
+            if batches := list(self.table.scan(["segment_id", "time", *values, "sequence"], within & carrying)):
+                yield _newest(pa.Table.from_batches(batches))
 
     def closures(self, start: pd.Timestamp) -> pd.DataFrame:
         """The (segment_id, time) rows that a status column marked as closed."""
@@ -218,6 +221,11 @@ class Readings:
         withdrawn = self.withdrawn()
         return f"sequence NOT IN ({', '.join(map(str, withdrawn))})" if withdrawn else "true"
 
+    def _within(self, start: pd.Timestamp, stop: pd.Timestamp) -> pc.Expression:
+        """For `scan`: the rows in [start, stop) that count."""
+        where = (pc.field("time") >= pa.scalar(start, TIME)) & (pc.field("time") < pa.scalar(stop, TIME))
+        return where & ~pc.field("sequence").isin(withdrawn) if (withdrawn := self.withdrawn()) else where
+
     def _carrying(self, values: Sequence[str]) -> str:
         return f"({' OR '.join(f'{name} IS NOT NULL' for name in values)}) AND {self._counted()}"
 
@@ -226,14 +234,19 @@ class Readings:
         found = self.table.query(f"SELECT {', '.join(columns)} FROM t WHERE {where}")
         found = READINGS.empty_table().select(columns) if found is None else found
         ids = found["segment_id"].cast(pa.string()).dictionary_encode()
-        rows: pd.DataFrame = found.set_column(0, "segment_id", ids).to_pandas()
-        sequence = rows.pop("sequence").to_numpy()
-        if len(rows) and sequence.min() < sequence.max():
-            key = keys(rows["segment_id"].cat.codes.to_numpy(), rows["time"])
-            ordered = np.sort(key)
-            repeated = np.flatnonzero(np.isin(key, ordered[1:][ordered[1:] == ordered[:-1]]))
-            if len(repeated):
-                versions = repeated[sequence[repeated].argsort(kind="stable")]
-                winners = rows.iloc[versions].groupby(key[versions]).last()
-                rows = pd.concat([rows.drop(index=pd.Index(repeated)), winners], ignore_index=True)
-        return rows
+        return _newest(found.set_column(0, "segment_id", ids))
+
+
+def _newest(found: pa.Table) -> pd.DataFrame:
+    """Of rows with dictionary-coded ids, each measure's value from the highest sequence that carries it."""
+    rows: pd.DataFrame = found.to_pandas()
+    sequence = rows.pop("sequence").to_numpy()
+    if len(rows) and sequence.min() < sequence.max():
+        key = keys(rows["segment_id"].cat.codes.to_numpy(), rows["time"])
+        ordered = np.sort(key)
+        repeated = np.flatnonzero(np.isin(key, ordered[1:][ordered[1:] == ordered[:-1]]))
+        if len(repeated):
+            versions = repeated[sequence[repeated].argsort(kind="stable")]
+            winners = rows.iloc[versions].groupby(key[versions]).last()
+            rows = pd.concat([rows.drop(index=pd.Index(repeated)), winners], ignore_index=True)
+    return rows
