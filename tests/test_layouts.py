@@ -172,3 +172,10 @@ def test_a_late_correction_for_one_lane_is_not_stored_as_the_whole_count(project
     project.ingest()
     (project.folder / "obs2.csv").write_text(header + "a,1,2024-05-05 08:00,11\n")
     assert {count for _, _, count in stored(project)} == {20}
+
+
+def test_a_road_that_was_only_ever_closed_is_exported_under_its_own_id(project_of):
+    rows = "segment_id,time,volume,closed\nc,2024-05-13 08:00,4,0\nb,2024-05-13 08:00,,1\na,2024-05-13 08:00,9,0\n"
+    project = project_of({"obs.csv": rows})
+    project.ingest()
+    assert project.observations()[["segment_id", "closed"]].to_numpy().tolist() == [["a", 0], ["b", 1], ["c", 0]]

@@ -135,3 +135,16 @@ def test_slices_of_a_few_hours_keep_the_repeated_hour_and_the_last_of_two_rows(p
 def test_input_past_a_limit_or_damaged_is_refused(project_of, name, content, words):
     with pytest.raises(InputError, match=words):
         project_of({name: content()}).ingest()
+
+
+def test_parquet_categories_may_be_numbers_unused_or_missing(project_of):
+    rows = pd.DataFrame(
+        {
+            "segment_id": pd.Categorical([7, 12, 7], [12, 99, 7]),
+            "time": pd.Categorical(["2024-05-13 08:00", "2024-05-13 08:00", "2024-05-13 09:00"]),
+            "volume": pd.Categorical(["5", "6", None]),
+            "note": pd.Categorical([None] * 3),
+        }
+    )
+    found = stored(project_of({"obs.parquet": rows.to_parquet()}))
+    assert sorted(found) == [("12", "2024-05-13 06:00", 6), ("7", "2024-05-13 06:00", 5)]

@@ -41,8 +41,10 @@ def measure_coverage(
     days = days[-shape[1] :]
     count, total, low, high = (np.full(shape, fill, np.float32) for fill in (0, 0, np.inf, -np.inf))
     read, gaps, longest, previous = np.zeros((4, len(summary)), np.int64)
+    places = None
     for rows in prefetched(readings.slices([measure], since)):
-        segment = summary.index.get_indexer(rows["segment_id"].cat.categories)[rows["segment_id"].cat.codes]
+        places = summary.index.get_indexer(rows["segment_id"].cat.categories) if places is None else places
+        segment = places[rows["segment_id"].cat.codes]
         seconds, values = rows["time"].dt.as_unit("s").astype("int64").to_numpy(), rows[measure].to_numpy()
         shown = (segment >= 0) & (seconds >= days[0] * DAY_S) & (seconds <= last_s)
         cell = (segment * shape[1] + seconds // DAY_S - days[0])[shown]

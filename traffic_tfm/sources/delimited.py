@@ -21,6 +21,7 @@ from traffic_tfm.sources.tables import (
     OVERFLOW,
     Rows,
     Table,
+    from_arrow,
     unique_names,
 )
 
@@ -88,8 +89,7 @@ def _cells(block: str, separator: str) -> pd.DataFrame:
             pyarrow.csv.ConvertOptions(column_types={f"f{n}": kind for n in range(width + 1)}),
         )
         if len(table) == block.count("\n") + (block[-1] != "\n") and not ('"' in block and f'{separator} "' in block):
-            frame: pd.DataFrame = table.to_pandas().set_axis(range(table.num_columns), axis=1)
-            return frame
+            return from_arrow(table)
     rows = list(csv.reader(io.StringIO(block), delimiter=separator, skipinitialspace=True, strict=True))
     widest = max(map(len, rows))
     if len(rows) * widest > 100 * CHUNK_CELLS:

@@ -20,7 +20,7 @@ from traffic_tfm.sources import files
 from traffic_tfm.sources.delimited import delimited_tables
 from traffic_tfm.sources.files import Member, reading
 from traffic_tfm.sources.header import HEAD_ROWS, find_header
-from traffic_tfm.sources.tables import CHUNK_CELLS, Table, cell_text, frame_table, name_key, unique_names
+from traffic_tfm.sources.tables import CHUNK_CELLS, Table, cell_text, frame_table, from_arrow, name_key, unique_names
 
 
 def open_tables(path: Path, source: Source, expected: Collection[str] = ()) -> list[Table]:
@@ -89,7 +89,7 @@ def _parquet(member: Member) -> Table:
         row, size = 1, 1 << ((CHUNK_CELLS // len(names)).bit_length() - 1)
         with member.open() as stream:
             for batch in pq.ParquetFile(stream).iter_batches(size):
-                frame = batch.rename_columns(names).to_pandas(ignore_metadata=True, integer_object_nulls=True)
+                frame = from_arrow(batch).set_axis(names, axis=1)
                 yield frame.set_axis(frame.index + row)
                 row += len(frame)
 

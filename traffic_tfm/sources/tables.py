@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from traffic_tfm.errors import InputError, suggest
 from traffic_tfm.sources.files import reading
@@ -89,6 +90,19 @@ class Table:
             parts.append(cells.drop_duplicates().astype(object))
         rows = pd.concat(parts).drop_duplicates() if parts else pd.DataFrame(columns=names)
         return rows[(rows.notna() & rows.ne("")).any(axis=1)].infer_objects()
+
+
+def from_arrow(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
+    """With numbered columns. `to_pandas` is slower where a dictionary-coded column has many distinct texts."""
+    columns = {}
+    for place, column in enumerate(table.columns):
+        if pa.types.is_dictionary(column.type):
+            coded = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+            codes = coded.indices.fill_null(-1).to_numpy()
+            columns[place] = pd.Categorical.from_codes(codes, pd.Index(coded.dictionary.to_pandas()))
+        else:
+            columns[place] = column.to_pandas(integer_object_nulls=True)
+    return pd.DataFrame(columns, copy=False)
 
 
 def frame_table(label: str, frame: pd.DataFrame, first_row: int = 1) -> Table:

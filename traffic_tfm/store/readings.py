@@ -135,8 +135,7 @@ class Readings:
         start, stop = as_times([start_s, start_s + steps * step_s])
         where = self._within(start, stop) & (pc.field("sequence") <= up_to)
         for rows in prefetched(self.table.scan(["segment_id", "time", measure, "sequence"], where)):
-            named, values = rows["segment_id"], rows[measure].to_numpy(zero_copy_only=False)
-            segment = pc.index_in(named.dictionary, ids).fill_null(-1).to_numpy()[named.indices.to_numpy()]
+            segment, values = _places(rows["segment_id"], ids), rows[measure].to_numpy(zero_copy_only=False)
             step = (rows["time"].cast(pa.int64()).to_numpy() - start_s * 1_000_000) // (step_s * 1_000_000)
             cell, sequence = step * len(ids) + segment, rows["sequence"].to_numpy().astype(np.int32)
             if not (wanted := (segment >= 0) & ~np.isnan(values)).all():
@@ -151,7 +150,16 @@ class Readings:
     def slices(
         self, values: Sequence[str] = VALUES, start: pd.Timestamp | None = None, stop: pd.Timestamp | None = None
     ) -> Iterator[pd.DataFrame]:
-        """The winning rows in [start, stop), a few million at a time, oldest slice first. Ids are categorical."""
+        """The winning rows in [start, stop), a few million at a time, oldest slice first.
+
+        Ids are categorical, with the same sorted categories in every slice.
+        """
+        up_to = self.sequence()
+        ids = self.summary(up_to=up_to).index
+        if "closed" in values and (marked := self.table.query("SELECT DISTINCT segment_id FROM t WHERE closed >= 0")):
+            ids = ids.union(pd.Index(marked["segment_id"].to_pylist(), dtype="str"))  # may never have had a reading
+        kind, texts = pd.CategoricalDtype(ids), pa.array(ids, pa.string())
+        counted = reduce(or_, (pc.field(name).is_valid() for name in values)) & (pc.field("sequence") <= up_to)
         span = [f"time {sign} {literal(time)}" for sign, time in ((">=", start), ("<", stop)) if time]
         where = " AND ".join([self._carrying(values), *span])
         hours = self.table.query(
@@ -164,9 +172,11 @@ class Readings:
         for _, part in tracked(list(parts), "Going through the readings"):
             first, after = as_times([part["hour"].min() * 3600, (part["hour"].max() + 1) * 3600])
             within = self._within(max(first, start or first), min(after, stop or after))
-            carrying = reduce(or_, (pc.field(name).is_valid() for name in values))
-            if batches := list(self.table.scan(["segment_id", "time", *values, "sequence"], within & carrying)):
-                yield _newest(pa.Table.from_batches(batches))
+            if batches := list(self.table.scan(["segment_id", "time", *values, "sequence"], within & counted)):
+                codes = np.concatenate([_places(batch["segment_id"], texts) for batch in batches])
+                rows = pa.Table.from_batches(batches).drop_columns("segment_id").to_pandas()
+                rows.insert(0, "segment_id", pd.Categorical.from_codes(codes, dtype=kind))
+                yield _newest(rows)
 
     def closures(self, start: pd.Timestamp) -> pd.DataFrame:
         """The (segment_id, time) rows that a status column marked as closed."""
@@ -234,12 +244,16 @@ class Readings:
         found = self.table.query(f"SELECT {', '.join(columns)} FROM t WHERE {where}")
         found = READINGS.empty_table().select(columns) if found is None else found
         ids = found["segment_id"].cast(pa.string()).dictionary_encode()
-        return _newest(found.set_column(0, "segment_id", ids))
+        return _newest(found.set_column(0, "segment_id", ids).to_pandas())
 
 
-def _newest(found: pa.Table) -> pd.DataFrame:
-    """Of rows with dictionary-coded ids, each measure's value from the highest sequence that carries it."""
-    rows: pd.DataFrame = found.to_pandas()
+def _places(named: pa.DictionaryArray, ids: pa.Array) -> NDArray[np.int32]:
+    """Where each row's id is among `ids`, or -1."""
+    return np.asarray(pc.index_in(named.dictionary, ids).fill_null(-1).to_numpy()[named.indices.to_numpy()])
+
+
+def _newest(rows: pd.DataFrame) -> pd.DataFrame:
+    """Of rows with categorical ids, each measure's value from the highest sequence that carries it."""
     sequence = rows.pop("sequence").to_numpy()
     if len(rows) and sequence.min() < sequence.max():
         key = keys(rows["segment_id"].cat.codes.to_numpy(), rows["time"])

@@ -33,7 +33,7 @@ def observations(
 
 def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
     ids, codes = rows["segment_id"].cat.categories, rows["segment_id"].cat.codes.to_numpy()
-    order = keys(ids.argsort().argsort()[codes], rows["time"]).argsort()
+    order = keys(codes, rows["time"]).argsort()
     return rows.take(order).assign(segment_id=ids.take(codes[order])).reset_index(drop=True)
 
 
