@@ -142,3 +142,15 @@ def test_only_the_hourly_section_of_an_open_meteo_csv_is_read(with_weather, curr
     daily = "\ntime,temperature_2m_max (°F),precipitation_sum (inch)\n2019-04-01,60,3\n"
     project, _ = with_weather(OPEN_METEO.replace("time,temp", current + "time,temp") + daily)
     assert project.weather()["precipitation_mm"].sum() == pytest.approx(2.54)
+
+
+@pytest.mark.parametrize("offset", ["", "n/a", "NaN", "72"])
+def test_an_open_meteo_csv_without_its_offset_is_refused(with_weather, offset):
+    with pytest.raises(InputError, match="utc_offset_seconds, such as 7200"):
+        with_weather(OPEN_METEO.replace(",3600,", f",{offset},"))
+
+
+def test_an_open_meteo_csv_saved_by_a_spreadsheet_reads_the_same(with_weather):
+    project, findings = with_weather(OPEN_METEO.replace(",3600,", ",3 600,") + ",,\n\n")
+    pd.testing.assert_frame_equal(project.weather(), with_weather(OPEN_METEO)[0].weather())
+    assert not findings.rejected

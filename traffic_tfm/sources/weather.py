@@ -93,23 +93,37 @@ def _from_table(table: Table, source: WeatherSource, zone: str, findings: Findin
     if start is None:
         return _rows(table, source, source.timezone or zone, findings)
     # Open-Meteo's CSV lists its locations, and then its current, hourly and daily values, each under its own header.
-    names, *listed = takewhile(lambda row: "time" not in map(plain, row), filter(any, table.title[start:]))
-    places = pd.DataFrame(listed).iloc[:, : len(names)].set_axis([plain(name) for name in names], axis=1)
     frame = pd.concat(table.chunks())[table.columns]
     section = (cells.text(frame, [table.column("time", "time")]).str.lower() == "time").cumsum()
     if len(frame) and section.mode()[0] > 0:
         raise InputError(f"{table.label} has current values above its hourly ones. Download hourly variables only.")
-    frame = frame[section == 0]
+    frame = frame[(section == 0) & (frame.notna() & frame.ne("")).any(axis=1)]
     parts = []
-    for _, place in places.iterrows():
+    for _, place in _locations(table, start, source).iterrows():
         own = frame[cells.text(frame, [key]) == place["location_id"]] if (key := table.find("location_id")) else frame
         located = frame_table(
             table.label,
             own.assign(latitude=place["latitude"], longitude=place["longitude"]),
             own.index.min() if len(own) else 1,
         )
-        parts.append(_rows(located, source, "UTC", findings, float(place["utc_offset_seconds"].replace(",", "."))))
+        parts.append(_rows(located, source, "UTC", findings, place["offset_s"]))
     return pd.concat(parts)
+
+
+def _locations(table: Table, start: int, source: WeatherSource) -> pd.DataFrame:
+    """The rows above an Open-Meteo CSV's values: latitude, longitude, offset_s and, of several, location_id."""
+    names, *listed = takewhile(lambda row: "time" not in map(plain, row), filter(any, table.title[start:]))
+    places = pd.DataFrame(listed, pd.RangeIndex(len(listed)) + start + 2, dtype=object).reindex(
+        columns=range(len(names))
+    )
+    places = places.set_axis([plain(name) for name in names], axis=1)
+    offset_s = cells.numbers(places["utc_offset_seconds"], source, table.label, thousands=True).values
+    if places.empty or not {"latitude", "longitude"} <= set(places) or not (offset_s % 900 == 0).all():
+        raise InputError(
+            f"{table.label} needs a latitude, a longitude and utc_offset_seconds, such as 7200, for each location in "
+            "its first rows. Restore them, or download the file again."
+        )
+    return places.assign(offset_s=offset_s)
 
 
 def _rows(
