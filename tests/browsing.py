@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from playwright.sync_api import sync_playwright
 
 FLAGS = [
-    "--no-sandbox",
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
