@@ -7,7 +7,7 @@ import { detailOf, effectOf, nameOf, number, reasonsOf, unit } from "./words.js"
 
 const NUDGES = [[0, 0], [-5, 0], [5, 0], [0, -8], [0, 8]]; // pixels, for sites that share a spot, such as two directions
 const SENSOR_TROUBLE = /stale_input|no_history|suspect_sensor/;
-const FIT = { padding: { top: 30, left: 30, right: 50, bottom: 75 }, maxZoom: 16 };
+const FIT = { padding: { top: 30, left: 30, right: 50, bottom: 110 }, maxZoom: 16 }; // clear of the legend
 const BLANK = { version: 8, sources: {}, layers: [] };
 const EMPTY = { type: "FeatureCollection", features: [] };
 
