@@ -3,6 +3,8 @@ import io
 import zipfile
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.making import stored
@@ -148,3 +150,10 @@ def test_parquet_categories_may_be_numbers_unused_or_missing(project_of):
     )
     found = stored(project_of({"obs.parquet": rows.to_parquet()}))
     assert sorted(found) == [("12", "2024-05-13 06:00", 6), ("7", "2024-05-13 06:00", 5)]
+
+
+def test_parquet_categories_may_have_unsigned_codes(project_of):
+    table, content = pa.Table.from_pandas(FRAME), io.BytesIO()
+    ids = table["segment_id"].dictionary_encode().cast(pa.dictionary(pa.uint32(), pa.string()))
+    pq.write_table(table.set_column(0, "segment_id", ids), content)
+    assert sorted(stored(project_of({"obs.parquet": content.getvalue()}))) == sorted(VOLUMES)

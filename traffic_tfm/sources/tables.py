@@ -98,7 +98,7 @@ def from_arrow(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
     for place, column in enumerate(table.columns):
         if pa.types.is_dictionary(column.type):
             coded = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-            codes = coded.indices.fill_null(-1).to_numpy()
+            codes = coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
             columns[place] = pd.Categorical.from_codes(codes, pd.Index(coded.dictionary.to_pandas()))
         else:
             columns[place] = column.to_pandas(integer_object_nulls=True)
