@@ -50,7 +50,7 @@ class Staging:
         self._ids = Codebook()
         self._lanes, self._bounds = Lanes(earlier_lanes), bounds
         self.lanes_seen = pd.DataFrame(columns=["segment_id", "lane", "first", "last"])
-        self._chunks: list[tuple[Path, NDArray[np.intp]]] = []  # each with the stamps in it
+        self._chunks: list[Path] = []
         self._stamps: list[pd.DataFrame] = []  # by table; their index runs on across tables
         self._labels: list[str] = []
         self._lane_rows: list[Path] = []  # by chunk, with its blank rows too
@@ -75,7 +75,7 @@ class Staging:
             chunk = self._checked(raw, table.label, _encode(raw.stamp, codebook) + base)
             chunk["old"], last_row = chunk["row"] <= rows_seen, int(raw.row[-1])
             counts.append(np.bincount(chunk["stamp"].to_numpy() - base))
-            self._chunks.append((self._write(chunk, f"chunk-{len(self._chunks)}"), np.flatnonzero(counts[-1]) + base))
+            self._chunks.append(self._write(chunk, f"chunk-{len(self._chunks)}"))
         rows = np.zeros(len(codebook.texts), np.int64)
         for count in counts:
             rows[: len(count)] += count
@@ -90,7 +90,8 @@ class Staging:
             del self._chunks[first_chunk:], self._lane_rows[first_chunk:]
             self.findings.note(f"{table.label} holds no valid readings.")
             return last_row
-        stamps = self._read_stamps(layout, codebook.texts, rows, base, first_chunk)
+        chunks = dict(zip(self._chunks[first_chunk:], counts, strict=True))
+        stamps = self._read_stamps(layout, codebook.texts, rows, base, chunks)
         self._stamps.append(stamps.assign(table=len(self._labels)).set_axis(stamps.index + base))
         self._labels.append(table.label)
         return last_row
@@ -106,12 +107,12 @@ class Staging:
         lanes = self._lanes.counter(self._ids.texts) if self.source.lane else None
         self.lanes_seen = self._lanes.seen(self._ids.texts)
         settler = duplicates.Settler(stamps, self._labels, lanes, self.config.step, self.findings)
-        slices = in_slices([path for path, _ in self._chunks], slice_numbers(stamps, self.config.timezone))
+        slices = in_slices(self._chunks, slice_numbers(stamps, self.config.timezone))
         for parts in tracked(slices, "Checking"):
             rows = read_slice(parts)
             frame = self._lanes.without_parts_of_totals(rows) if self.source.lane else rows
             self._settled.append(self._write(settler.settle(frame), f"slice-{len(self._settled)}"))
-        for path, _ in self._chunks:
+        for path in self._chunks:
             path.unlink()
 
     def slices(self) -> Iterator[pd.DataFrame]:
@@ -172,15 +173,16 @@ class Staging:
         return converted.astype(np.float32)
 
     def _read_stamps(
-        self, layout: Layout, texts: "pd.Index[str]", rows: NDArray[np.int64], base: int, first_chunk: int
+        self, layout: Layout, texts: "pd.Index[str]", rows: NDArray[np.int64], base: int, chunks: dict[Path, np.ndarray]
     ) -> pd.DataFrame:
+        """`chunks` counts the rows of each stamp in each of the table's chunks."""
         label, step_s, zone = layout.table.label, self.config.step, self.source.timezone or self.config.timezone
         stamps = times.parse_stamps(texts, zone, label, self.source.date_order)
         ends = layout.stamps == "end" or (layout.stamps is None and stamps.ends_interval and step_s > 60)
         found = to_intervals(stamps, rows, zone, step_s, ends, self._bounds)
         rejected = np.isnan(found.first) & (rows > 0)
-        for path, inside in self._chunks[first_chunk:]:
-            if rejected[inside - base].any():
+        for path, count in chunks.items():
+            if rejected[np.flatnonzero(count)].any():
                 chunk = feather.read_feather(path, columns=["row", "stamp"])
                 for reason, marked in found.reasons.items():
                     wrong = chunk[marked[chunk["stamp"] - base]]

@@ -89,7 +89,11 @@ class Table:
             cells = chunk[names].apply(lambda c: c.map(_hashable) if c.dtype == object else c)
             parts.append(cells.drop_duplicates().astype(object))
         rows = pd.concat(parts).drop_duplicates() if parts else pd.DataFrame(columns=names)
-        return rows[(rows.notna() & rows.ne("")).any(axis=1)].infer_objects()
+        return without_blank_rows(rows).infer_objects()
+
+
+def without_blank_rows(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[(rows.notna() & rows.ne("")).any(axis=1)]
 
 
 def from_arrow(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:

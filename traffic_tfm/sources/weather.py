@@ -20,7 +20,7 @@ from traffic_tfm.sources import cells, files, times
 from traffic_tfm.sources.findings import Findings
 from traffic_tfm.sources.formats import open_tables
 from traffic_tfm.sources.intervals import EARLIEST_S, usual_gap_s
-from traffic_tfm.sources.tables import Table, frame_table, plain
+from traffic_tfm.sources.tables import Table, frame_table, plain, without_blank_rows
 from traffic_tfm.sources.time_columns import parse_instants, stamp_texts
 from traffic_tfm.task import DAY_S, HOUR_S
 
@@ -97,7 +97,7 @@ def _from_table(table: Table, source: WeatherSource, zone: str, findings: Findin
     section = (cells.text(frame, [table.column("time", "time")]).str.lower() == "time").cumsum()
     if len(frame) and section.mode()[0] > 0:
         raise InputError(f"{table.label} has current values above its hourly ones. Download hourly variables only.")
-    frame = frame[(section == 0) & (frame.notna() & frame.ne("")).any(axis=1)]
+    frame = without_blank_rows(frame[section == 0])
     parts = []
     for _, place in _locations(table, start, source).iterrows():
         own = frame[cells.text(frame, [key]) == place["location_id"]] if (key := table.find("location_id")) else frame

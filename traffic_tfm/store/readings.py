@@ -133,7 +133,7 @@ class Readings:
         grid = np.full((steps, len(segment_ids)), np.nan, np.float32)
         newest, ids = np.zeros(grid.size, np.int32), pa.array(segment_ids, pa.string())
         start, stop = as_times([start_s, start_s + steps * step_s])
-        where = self._within(start, stop) & (pc.field("sequence") <= up_to)
+        where = self._within(start, stop, up_to)
         for rows in prefetched(self.table.scan(["segment_id", "time", measure, "sequence"], where)):
             segment, values = _places(rows["segment_id"], ids), rows[measure].to_numpy(zero_copy_only=False)
             step = (rows["time"].cast(pa.int64()).to_numpy() - start_s * 1_000_000) // (step_s * 1_000_000)
@@ -159,7 +159,7 @@ class Readings:
         if "closed" in values and (marked := self.table.query("SELECT DISTINCT segment_id FROM t WHERE closed >= 0")):
             ids = ids.union(pd.Index(marked["segment_id"].to_pylist(), dtype="str"))  # may never have had a reading
         kind, texts = pd.CategoricalDtype(ids), pa.array(ids, pa.string())
-        counted = reduce(or_, (pc.field(name).is_valid() for name in values)) & (pc.field("sequence") <= up_to)
+        carrying = reduce(or_, (pc.field(name).is_valid() for name in values))
         span = [f"time {sign} {literal(time)}" for sign, time in ((">=", start), ("<", stop)) if time]
         where = " AND ".join([self._carrying(values), *span])
         hours = self.table.query(
@@ -171,8 +171,8 @@ class Readings:
         parts = hours.to_pandas().groupby(np.cumsum(hours["n"].to_numpy()) // SLICE_ROWS)
         for _, part in tracked(list(parts), "Going through the readings"):
             first, after = as_times([part["hour"].min() * 3600, (part["hour"].max() + 1) * 3600])
-            within = self._within(max(first, start or first), min(after, stop or after))
-            if batches := list(self.table.scan(["segment_id", "time", *values, "sequence"], within & counted)):
+            within = self._within(max(first, start or first), min(after, stop or after), up_to)
+            if batches := list(self.table.scan(["segment_id", "time", *values, "sequence"], within & carrying)):
                 codes = np.concatenate([_places(batch["segment_id"], texts) for batch in batches])
                 rows = pa.Table.from_batches(batches).drop_columns("segment_id").to_pandas()
                 rows.insert(0, "segment_id", pd.Categorical.from_codes(codes, dtype=kind))
@@ -231,10 +231,11 @@ class Readings:
         withdrawn = self.withdrawn()
         return f"sequence NOT IN ({', '.join(map(str, withdrawn))})" if withdrawn else "true"
 
-    def _within(self, start: pd.Timestamp, stop: pd.Timestamp) -> pc.Expression:
-        """For `scan`: the rows in [start, stop) that count."""
-        where = (pc.field("time") >= pa.scalar(start, TIME)) & (pc.field("time") < pa.scalar(stop, TIME))
-        return where & ~pc.field("sequence").isin(withdrawn) if (withdrawn := self.withdrawn()) else where
+    def _within(self, start: pd.Timestamp, stop: pd.Timestamp, up_to: int) -> pc.Expression:
+        """For `scan`: the rows in [start, stop) that count at the sequence `up_to`."""
+        time, sequence = pc.field("time"), pc.field("sequence")
+        where = (time >= pa.scalar(start, TIME)) & (time < pa.scalar(stop, TIME)) & (sequence <= up_to)
+        return where & ~sequence.isin(withdrawn) if (withdrawn := self.withdrawn()) else where
 
     def _carrying(self, values: Sequence[str]) -> str:
         return f"({' OR '.join(f'{name} IS NOT NULL' for name in values)}) AND {self._counted()}"
