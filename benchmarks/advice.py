@@ -12,12 +12,12 @@ import pandas as pd
 from benchmarks.data_sets import DataSet
 from benchmarks.markdown import markdown
 from traffic_tfm import InputError
-from traffic_tfm.advice import routes
-from traffic_tfm.advice.alerts import congestion
+from traffic_tfm.live.model import LiveModel
+from traffic_tfm.questions import routes
+from traffic_tfm.questions.advise import roads_of
+from traffic_tfm.questions.alerts import congestion
 from traffic_tfm.store.runs import Run
 from traffic_tfm.task import QUANTILE_NAMES
-from traffic_tfm.workflows.advise import roads_of
-from traffic_tfm.workflows.forecast import LiveModel
 
 ALERT_STRIDE, ROUTE_STRIDE, TRIPS_PER_RUN = 13, 23, 30
 CORRELATIONS = (0.0, 0.05, 0.1, 0.2, 0.4)

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from traffic_tfm import Project
-from traffic_tfm.sequences.history import History
-from traffic_tfm.sequences.load import load_panel
-from traffic_tfm.sequences.panel import Panel
-from traffic_tfm.sequences.spans import Spans, cut_spans
-from traffic_tfm.sequences.windows import Level
+from traffic_tfm.panel.history import History
+from traffic_tfm.panel.load import load_panel
+from traffic_tfm.panel.panel import Panel
+from traffic_tfm.panel.spans import Spans, cut_spans
+from traffic_tfm.panel.windows import Level
 
 RESULTS = Path(".bench")
 FILES = {"segments": "segments.geojson", "links": "edges.csv", "weather": "weather.csv"}

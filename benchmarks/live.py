@@ -15,12 +15,12 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 from fastapi import FastAPI
+from traffic_tfm.pipelines.timetable import Timetable
 
 from benchmarks.generated import speeds, write_trained_project
 from benchmarks.processes import COMMAND, apart, listening, memory_gb
-from pipelines.timetable import Timetable
 from traffic_tfm import Project, clock
-from traffic_tfm.workflows.receive import ALL_TIME, Delivery, receive_observations
+from traffic_tfm.ingest.from_requests import ALL_TIME, Delivery, receive_observations
 
 STEP = pd.Timedelta("5min")
 

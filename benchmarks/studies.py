@@ -25,9 +25,9 @@ from benchmarks.tables import errors
 from traffic_tfm.evaluation.evaluate import evaluate
 from traffic_tfm.forecasting.model import Model, load_network
 from traffic_tfm.forecasting.predict import Request, predict
-from traffic_tfm.sequences.day_flags import DAY_FLAGS
-from traffic_tfm.sequences.panel import Panel
-from traffic_tfm.sequences.windows import Windows
+from traffic_tfm.panel.day_flags import DAY_FLAGS
+from traffic_tfm.panel.panel import Panel
+from traffic_tfm.panel.windows import Windows
 from traffic_tfm.task import MEDIAN
 from traffic_tfm.training.fit import fit
 from traffic_tfm.training.fitted import FitOptions, Lineage

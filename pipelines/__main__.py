@@ -1,3 +1,3 @@
-from pipelines.cli import main
+from .cli import main
 
 main()

@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from pipelines import questions
-from pipelines.options import HERE, Command, Folder, ForecastFile, OneTask, open_project
 from traffic_tfm.errors import StoppedError, TrafficError, UnavailableError
+
+from . import questions
+from .options import HERE, Command, Folder, ForecastFile, OneTask, open_project
 
 if TYPE_CHECKING:
     from traffic_tfm import Project
@@ -45,8 +46,8 @@ def demo(
     port: Port = 8000,
 ) -> None:
     """Generate a small city, then ingest, train, forecast and serve."""
-    from pipelines import servers
-    from pipelines.demo import run_demo
+    from . import servers
+    from .demo import run_demo
 
     project = run_demo(folder)
     _print_status(project)
@@ -73,8 +74,8 @@ def init(
     stamps: Annotated[str | None, Option(metavar="start|end", help="Which end of its interval a time marks.")] = None,
 ) -> None:
     """Inspect the files, write a commented traffic.toml, and show what was understood."""
-    from traffic_tfm.proposal.draft import Given
-    from traffic_tfm.workflows.initialise import initialise
+    from traffic_tfm.ingest.proposal.draft import Given
+    from traffic_tfm.ingest.proposal.initialise import initialise
 
     patterns = {
         "observations": observations,
@@ -172,7 +173,7 @@ def forecast(
     out: ForecastFile = None,
 ) -> None:
     """Forecast every segment and store the run."""
-    from pipelines.summaries import describe_forecast
+    from .summaries import describe_forecast
 
     opened = open_project(project)
     print(describe_forecast(opened, opened.forecast(task, origin=origin, out=out), out))
@@ -181,7 +182,7 @@ def forecast(
 @app.command(cls=Command)
 def run(project: Folder = HERE, max_time: MaxTime = None, out: ForecastFile = None) -> None:
     """Ingest, train where no model exists, and forecast."""
-    from pipelines.summaries import describe_forecast
+    from .summaries import describe_forecast
 
     opened = open_project(project)
     print(describe_forecast(opened, opened.run(max_time=max_time, out=out), out))
@@ -232,7 +233,7 @@ def retrain(
 @app.command(cls=Command)
 def monitor(project: Folder = HERE, task: TaskName = None) -> None:
     """Score stored forecasts against the readings that have come since, and log that to MLflow."""
-    from pipelines.summaries import describe_accuracy
+    from .summaries import describe_accuracy
 
     opened = open_project(project)
     opened.monitor(task)
@@ -264,7 +265,7 @@ def status(
 
 
 def _print_status(project: "Project") -> None:
-    from pipelines.summaries import describe_status
+    from .summaries import describe_status
 
     print(describe_status(project), flush=True)
 
@@ -272,7 +273,7 @@ def _print_status(project: "Project") -> None:
 @app.command(cls=Command)
 def serve(project: Folder = HERE, host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Start the map and the HTTP API."""
-    from pipelines import servers
+    from . import servers
 
     servers.serve_api(open_project(project), host, port)
 
@@ -280,7 +281,7 @@ def serve(project: Folder = HERE, host: Host = "127.0.0.1", port: Port = 8000) -
 @app.command(cls=Command)
 def schedule(project: Folder = HERE) -> None:
     """Ingest, forecast, score, retrain and compact by the clock, until stopped."""
-    from pipelines.scheduler import run_schedule
+    from .scheduler import run_schedule
 
     run_schedule(open_project(project))
 
@@ -288,7 +289,7 @@ def schedule(project: Folder = HERE) -> None:
 @app.command(cls=Command)
 def mlflow(project: Folder = HERE, port: Port = 5000) -> None:
     """Open MLflow's pages for this project."""
-    from pipelines import servers
+    from . import servers
 
     servers.serve_mlflow(open_project(project), port)
 

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from pipelines.city import ZONE, City, generate_city
 from traffic_tfm import InputError, Project
 from traffic_tfm.config import CONFIG_NAME
 from traffic_tfm.progress import say
+
+from .city import ZONE, City, generate_city
 
 DESCRIPTION = "A generated city. None of its data was measured."
 SETTINGS = f"""\

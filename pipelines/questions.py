@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from pipelines.options import HERE, Command, Folder, ForecastFile, OneTask, Origin, open_project
 from traffic_tfm.errors import InputError
+
+from .options import HERE, Command, Folder, ForecastFile, OneTask, Origin, open_project
 
 app = typer.Typer()
 Ids = Annotated[list[str] | None, Option(metavar="ID", help="May repeat.")]
@@ -78,7 +79,7 @@ def alerts(
     probability: Annotated[float, Option(help="The least that raises an alert.")] = 0.5,
 ) -> None:
     """List segments likely to be congested or far from usual, and readings outside their interval."""
-    from pipelines.summaries import describe_run, local_table
+    from .summaries import describe_run, local_table
 
     found = (opened := open_project(project)).alerts(task, probability=probability)
     print(describe_run(opened, found.info))
@@ -101,7 +102,7 @@ def route(
     departure: Annotated[str | None, Option(metavar="T", help="By default now.")] = None,
 ) -> None:
     """Find the fastest route between two points, or the travel time along segments, from the newest run."""
-    from pipelines.summaries import describe_run, describe_trip
+    from .summaries import describe_run, describe_trip
 
     opened = open_project(project)
     trip = opened.route(

@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 
 from apscheduler.schedulers.blocking import BlockingScheduler
 
-from pipelines.jobs import log
-from pipelines.timetable import Timetable
 from traffic_tfm import Project
 from traffic_tfm.task import format_duration
-from traffic_tfm.workflows.champion import watching_registry
+from traffic_tfm.tracking.serving import watching_registry
+
+from .jobs import log
+from .timetable import Timetable
 
 
 def run_schedule(project: Project) -> None:

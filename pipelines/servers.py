@@ -24,7 +24,7 @@ def serve_api(project: Project, host: str, port: int) -> None:
     from uvicorn.importer import import_from_string
 
     # The service is named, not imported: `pipelines` and `service` do not depend on each other.
-    application = import_from_string("service.app:create_app")(project, host)
+    application = import_from_string("traffic_tfm.service.app:create_app")(project, host)
     _check_free(host, port)
     say(f"The map is at http://{host}:{port}; the API is described at /docs. Stop with Ctrl+C.")
     uvicorn.run(application, host=host, port=port, log_level="warning")

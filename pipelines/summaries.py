@@ -13,7 +13,7 @@ from traffic_tfm.store.runs import RunInfo
 from traffic_tfm.task import QUANTILE_NAMES
 
 if TYPE_CHECKING:
-    from traffic_tfm.advice.routes import Trip
+    from traffic_tfm.questions.routes import Trip
 
 RETRAIN = "The settings have changed since the model was trained. Run `traffic-tfm train`."
 

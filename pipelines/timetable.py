@@ -8,14 +8,15 @@ from functools import partial
 
 import pandas as pd
 
-from pipelines.jobs import Job, log
 from traffic_tfm import Project, TrafficError, clock, outputs
-from traffic_tfm.quality.report import IngestReport
+from traffic_tfm.ingest.feed import ingest_feed
+from traffic_tfm.ingest.quality.report import IngestReport
+from traffic_tfm.live.accuracy import reason_to_retrain
+from traffic_tfm.live.model import LiveModel
+from traffic_tfm.live.scoring import score_live
 from traffic_tfm.task import DAY_S, HOUR_S, Task
-from traffic_tfm.workflows.accuracy import reason_to_retrain
-from traffic_tfm.workflows.feed import ingest_feed
-from traffic_tfm.workflows.forecast import LiveModel
-from traffic_tfm.workflows.monitor import score_live
+
+from .jobs import Job, log
 
 
 class Timetable:
@@ -79,7 +80,7 @@ class Timetable:
         """In a process of low priority that leaves a core free, so that no forecast waits for it."""
         if not reason_to_retrain(self.project.workspace, task):
             return
-        command = [sys.executable, "-P", "-m", "pipelines", "retrain", f"--project={self.project.folder}"]
+        command = [sys.executable, "-P", "-m", "traffic_tfm.pipelines", "retrain", f"--project={self.project.folder}"]
         command.append(f"--task={task.name}")
         threads = {"OMP_NUM_THREADS": str(max((os.cpu_count() or 1) - 1, 1))}
         with subprocess.Popen(

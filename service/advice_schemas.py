@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from service.schemas import MAX_IDS, BoxQuery, Origin, RunHeader, Strict, TaskName
+from .schemas import MAX_IDS, BoxQuery, Origin, RunHeader, Strict, TaskName
 
 
 class SegmentQuery(Strict):

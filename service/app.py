@@ -8,13 +8,14 @@ from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
-from service.metrics import CountReplies, Metrics, reply_counter
-from service.problems import PROBLEM, add_problem_handlers
-from service.routes import advice, feed, forecasts, health, network, ogc, page
-from service.security import Access, Guard
-from service.state import State
 from traffic_tfm import Project
-from traffic_tfm.workflows.champion import watching_registry
+from traffic_tfm.tracking.serving import watching_registry
+
+from .metrics import CountReplies, Metrics, reply_counter
+from .problems import PROBLEM, add_problem_handlers
+from .routes import advice, feed, forecasts, health, network, ogc, page
+from .security import Access, Guard
+from .state import State
 
 
 def create_app(project: Project, host: str = "127.0.0.1") -> FastAPI:

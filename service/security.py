@@ -10,8 +10,9 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from service.problems import problem
 from traffic_tfm import InputError
+
+from .problems import problem
 
 KEY_VARIABLE = "TRAFFIC_TFM_API_KEY"
 MAX_BODY_BYTES, MAX_WRITE_BYTES = 2_000_000, 20_000_000

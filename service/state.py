@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar
 import pandas as pd
 from fastapi import Depends, HTTPException, Request
 
-from service.held import HeldRun, Network
 from traffic_tfm import Project
-from traffic_tfm.advice.closures import with_closures
-from traffic_tfm.advice.routes import Router
-from traffic_tfm.network.roads import Roads
+from traffic_tfm.live.closures import with_closures
+from traffic_tfm.questions.advise import roads_of
+from traffic_tfm.questions.routes import Router
+from traffic_tfm.roads.graph import Roads
 from traffic_tfm.task import Task
-from traffic_tfm.workflows.advise import roads_of
+
+from .encoded import HeldRun, Network
 
 if TYPE_CHECKING:
-    from traffic_tfm.workflows.forecast import LiveModel, Outlook
+    from traffic_tfm.live.model import LiveModel, Outlook
 
 MAX_BUSY = {"computed": 8, "large": 8, "write": 16}  # requests of a kind in progress; together under the 40 threads
 RECHECK_S = 1.0  # on S3, how long the version of a table is trusted
@@ -96,7 +97,7 @@ class State:
 
     @contextmanager
     def outlook(self, task: Task, origin: pd.Timestamp | None) -> Iterator["Outlook"]:
-        from traffic_tfm.workflows.forecast import LiveModel  # stored forecasts are served without torch
+        from traffic_tfm.live.model import LiveModel  # stored forecasts are served without torch
 
         kind = task.name, origin is not None
         with self._computing[kind]:

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+from traffic_tfm.pipelines.city import generate_city
+from traffic_tfm.pipelines.demo import write_project
 
-from pipelines.city import generate_city
-from pipelines.demo import write_project
 from tests.making import SECRET, make_project
 from traffic_tfm import Project
 
@@ -17,8 +17,8 @@ REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 @pytest.fixture(scope="session", autouse=True)
 def _smaller_validation_samples():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("traffic_tfm.workflows.publish.CALIBRATION_ROWS", 4000)
-        patch.setattr("traffic_tfm.workflows.publish.SCORING_ROWS", 6000)
+        patch.setattr("traffic_tfm.experiments.publish.CALIBRATION_ROWS", 4000)
+        patch.setattr("traffic_tfm.experiments.publish.SCORING_ROWS", 6000)
         yield
 
 

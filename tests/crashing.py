@@ -6,13 +6,13 @@ import time
 
 import pandas as pd
 from fastapi.testclient import TestClient
+from traffic_tfm.service.app import create_app
 
-from service.app import create_app
 from traffic_tfm import Project
-from traffic_tfm.sources import unfinished
-from traffic_tfm.workflows.feed import ingest_feed
-from traffic_tfm.workflows.forecast import LiveModel
-from traffic_tfm.workflows.receive import Delivery, receive_observations
+from traffic_tfm.ingest import unfinished
+from traffic_tfm.ingest.feed import ingest_feed
+from traffic_tfm.ingest.from_requests import Delivery, receive_observations
+from traffic_tfm.live.model import LiveModel
 
 START, ROWS = pd.Timestamp("2024-05-01T00:00Z"), 20
 

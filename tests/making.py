@@ -13,17 +13,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from traffic_tfm.pipelines.cli import main
 
-from pipelines.cli import main
 from traffic_tfm import Project
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Request, predict, to_frame
 from traffic_tfm.model.config import ModelConfig
 from traffic_tfm.model.transformer import TrafficTransformer
-from traffic_tfm.sequences.build import Surroundings, build_panel
-from traffic_tfm.sequences.days import Calendar
-from traffic_tfm.sequences.grid import Grid
-from traffic_tfm.sequences.windows import Level, Windows
+from traffic_tfm.panel.build import Surroundings, build_panel
+from traffic_tfm.panel.days import Calendar
+from traffic_tfm.panel.grid import Grid
+from traffic_tfm.panel.windows import Level, Windows
 from traffic_tfm.store import store
 from traffic_tfm.task import Task
 from traffic_tfm.training.fitted import Lineage

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 from fastapi.testclient import TestClient
+from traffic_tfm.pipelines.timetable import Timetable
+from traffic_tfm.service.app import create_app
 
-from pipelines.timetable import Timetable
-from service.app import create_app
 from tests.making import KEY
 
 

@@ -5,14 +5,14 @@ import pytest
 import shapely
 from fastapi.testclient import TestClient
 from scipy.stats import norm
+from traffic_tfm.service.app import create_app
 
-from service.app import create_app
 from tests.making import KEY, cli
 from traffic_tfm import InputError
-from traffic_tfm.advice.alerts import forecast_alerts, probability_below
-from traffic_tfm.advice.routes import NoRouteError, Router
-from traffic_tfm.network.links import find_links
-from traffic_tfm.network.roads import Roads
+from traffic_tfm.questions.alerts import forecast_alerts, probability_below
+from traffic_tfm.questions.routes import NoRouteError, Router
+from traffic_tfm.roads.graph import Roads
+from traffic_tfm.roads.links import find_links
 from traffic_tfm.store.runs import Run, RunInfo
 from traffic_tfm.task import QUANTILE_NAMES, QUANTILES
 

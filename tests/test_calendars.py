@@ -4,7 +4,7 @@ import pytest
 
 from tests.making import empty, make_panel, noise, readings
 from traffic_tfm import InputError
-from traffic_tfm.sequences.days import Calendar
+from traffic_tfm.panel.days import Calendar
 from traffic_tfm.store.store import SPECIAL_DAYS
 
 

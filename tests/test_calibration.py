@@ -8,7 +8,7 @@ import torch
 from tests.making import forecast, make_panel, random_model
 from traffic_tfm.evaluation.evaluate import evaluate
 from traffic_tfm.forecasting.predict import Request
-from traffic_tfm.sequences.windows import Windows
+from traffic_tfm.panel.windows import Windows
 
 DAY = 24
 

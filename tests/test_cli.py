@@ -90,10 +90,11 @@ def test_the_demo_leaves_a_folder_that_is_in_use_alone(tmp_path, capsys):
 
 def test_help_status_and_stored_forecasts_import_no_model_library(trained):
     script = (
-        "import sys, pipelines.cli; assert 'pandas' not in sys.modules;"
-        "import service.app, traffic_tfm; p = traffic_tfm.Project(sys.argv[1]); p.status(); p.stored_forecast();"
+        "import sys, traffic_tfm.pipelines.cli; assert 'pandas' not in sys.modules;"
+        "import traffic_tfm.service.app;"
+        "p = traffic_tfm.Project(sys.argv[1]); p.status(); p.stored_forecast();"
         "p.alerts();"
-        "from traffic_tfm.workflows.champion import follow_registry;"
+        "from traffic_tfm.tracking.serving import follow_registry;"
         "follow_registry(p.workspace, p.config.task());"
         "print(sorted({'torch', 'lightning', 'mlflow'} & set(sys.modules)))"
     )

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 from deltalake import DeltaTable
 from fastapi.testclient import TestClient
+from traffic_tfm.service.app import create_app
 
-from service.app import create_app
 from tests import crashing
 from tests.making import KEY, cli, free_port, readings, wait_for
 from traffic_tfm import InputError, Project
@@ -23,7 +23,7 @@ def test_no_acknowledged_row_is_lost_or_doubled_and_no_partial_run_is_served_acr
     project.ingest(), project.train(max_steps=2)
     first, folder, chance = project.forecast(), project.folder, random.Random(0)
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.crashing", "traffic_tfm.workflows.compact"])
+    context.set_forkserver_preload(["tests.crashing", "traffic_tfm.live.upkeep"])
 
     def start(name):
         process = context.Process(target=crashing.work, args=[name, folder], daemon=True)
@@ -106,7 +106,7 @@ def test_a_baseline_stands_in_for_a_damaged_model_until_mlflow_is_back(copied, m
         patch.setenv("TRAFFIC_TFM_MLFLOW_URI", f"http://127.0.0.1:{free_port()}")
         assert all("baseline" in row["degraded"] for row in client.post("/v1/forecasts").json()["forecasts"])
         assert client.get("/readyz").status_code == 200
-    monkeypatch.setattr("traffic_tfm.workflows.forecast.RETRY_CHAMPION_S", 0)
+    monkeypatch.setattr("traffic_tfm.live.model.RETRY_CHAMPION_S", 0)
     assert client.post("/v1/forecasts").json()["model_version"] == "1"
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from tests.making import readings, stored, write
 from traffic_tfm import InputError, Project
-from traffic_tfm.sequences.history import History
-from traffic_tfm.sequences.load import load_panel
+from traffic_tfm.ingest.files_read import Ledger
+from traffic_tfm.panel.history import History
+from traffic_tfm.panel.load import load_panel
 from traffic_tfm.store.tables import Table
-from traffic_tfm.workflows.ledger import Ledger
 
 T = "2024-05-13 08:00"
 
@@ -128,7 +128,7 @@ def test_the_report_names_gaps_dead_sensors_and_ids_without_geometry_as_text(pro
 def test_a_panel_past_the_limit_is_refused_before_it_is_made(project_of, monkeypatch):
     project = project_of({"obs.csv": readings()})
     project.ingest()
-    monkeypatch.setattr("traffic_tfm.sequences.history.MAX_CELLS", 100)
+    monkeypatch.setattr("traffic_tfm.panel.history.MAX_CELLS", 100)
     with pytest.raises(InputError, match="pass the limit"):
         load_panel(History.of(project.workspace.store, project.config, project.config.task()))
 
@@ -184,7 +184,7 @@ def test_an_empty_file_or_an_outage_does_not_hold_up_the_others(project_of):
 
 
 def test_the_report_on_a_large_store_covers_what_is_new_and_the_newest_days(project_of, monkeypatch):
-    monkeypatch.setattr("traffic_tfm.quality.coverage.LOOKED_AT", 1)
+    monkeypatch.setattr("traffic_tfm.ingest.quality.coverage.LOOKED_AT", 1)
     rows = readings(days=10)
     rows.loc[(rows["segment_id"] == "b") & (rows.index > 100), "volume"] = 0
     project = project_of({"obs.csv": rows})

@@ -8,12 +8,12 @@ import httpx
 import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
+from traffic_tfm.service.app import create_app
 
-from service.app import create_app
 from tests.making import KEY, readings, stored, write
 from traffic_tfm import InputError
 from traffic_tfm.errors import UnavailableError
-from traffic_tfm.workflows.feed import ingest_feed
+from traffic_tfm.ingest.feed import ingest_feed
 
 ROW = {"segment_id": "007", "time": "2024-05-01T02:00", "volume": 5}
 HEADER = "segment_id,time,volume\n"
@@ -161,7 +161,7 @@ def test_a_file_that_grows_while_it_is_watched_waits(project):
     path = project.folder / "obs2.csv"
     path.write_text(HEADER + "007,2024-05-01T00:00Z,1\n")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("traffic_tfm.sources.unfinished.time.sleep", lambda _: os.utime(path, (time.time() + 1,) * 2))
+        patch.setattr("traffic_tfm.ingest.unfinished.time.sleep", lambda _: os.utime(path, (time.time() + 1,) * 2))
         ingest_feed(project.workspace, print)
     assert newest(project) == []
 

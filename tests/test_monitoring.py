@@ -5,15 +5,15 @@ import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
+from traffic_tfm.service.app import create_app
 
-from service.app import create_app
 from tests.conftest import CITY_END
 from tests.making import cli, wait_for, write
 from tests.replaying import assert_live_equals_backtest, replay
 from traffic_tfm import InputError, NotFoundError, Project
-from traffic_tfm.workflows.accuracy import reason_to_retrain
-from traffic_tfm.workflows.forecast import LiveModel
-from traffic_tfm.workflows.receive import Delivery, receive_observations
+from traffic_tfm.ingest.from_requests import Delivery, receive_observations
+from traffic_tfm.live.accuracy import reason_to_retrain
+from traffic_tfm.live.model import LiveModel
 
 
 def post(project, rows):
@@ -118,7 +118,7 @@ def test_a_lasting_loss_of_skill_or_age_is_a_reason_to_retrain(copied, city):
 
 
 def test_rollback_walks_back_and_the_api_follows_an_alias_without_a_failed_request(copied, capsys, monkeypatch):
-    monkeypatch.setattr("traffic_tfm.workflows.champion.WATCH_EVERY_S", 0.05)
+    monkeypatch.setattr("traffic_tfm.tracking.serving.WATCH_EVERY_S", 0.05)
     tracker = copied.workspace.tracker
     first = tracker.version("speed", "1")
     for _ in range(2):

@@ -2,8 +2,8 @@ import httpx
 import pyogrio
 import pytest
 from fastapi.testclient import TestClient
+from traffic_tfm.service.app import create_app
 
-from service.app import create_app
 from tests.making import KEY, free_port, running, wait_for
 
 ITEMS = "/ogc/collections/forecasts/items"

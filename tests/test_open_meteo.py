@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from tests.making import readings
-from traffic_tfm.sources import open_meteo
+from traffic_tfm.ingest.context import open_meteo
 
 
 class OpenMeteo(BaseHTTPRequestHandler):

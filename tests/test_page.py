@@ -7,8 +7,8 @@ import pytest
 import uvicorn
 from PIL import Image
 from playwright.sync_api import expect
+from traffic_tfm.service.app import create_app
 
-from service.app import create_app
 from tests.browsing import chromium
 from tests.conftest import CITY_END
 from tests.making import SECRET, free_port, wait_for

@@ -9,7 +9,7 @@ from tests.making import forecast, make_panel, noise, random_model
 from tests.test_windows import weather_rows
 from traffic_tfm.forecasting.calibration import calibrate, conformity, fit_factors
 from traffic_tfm.forecasting.predict import InvalidForecastError, Request, predict, to_frame
-from traffic_tfm.sequences.windows import Windows
+from traffic_tfm.panel.windows import Windows
 from traffic_tfm.task import QUANTILE_NAMES
 
 Q = list(QUANTILE_NAMES)

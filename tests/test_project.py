@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
+from traffic_tfm.service.app import create_app
 
-from service.app import create_app
 from tests.conftest import CITY_END
 from tests.making import free_port, running, wait_for
 from traffic_tfm import InputError, Project

@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
+from traffic_tfm.service.app import create_app
 
-from service.app import create_app
 from tests.making import cli
 from traffic_tfm import InputError
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
+from traffic_tfm.service.app import create_app
 
-from service.app import create_app
 from tests.making import KEY, cli
 from traffic_tfm import Project
 

@@ -12,14 +12,14 @@ from safetensors.torch import load_file
 
 from tests.making import COMMAND, free_port, make_panel, noise, readings, write
 from traffic_tfm import InputError, StoppedError
-from traffic_tfm.sequences.spans import cut_spans
+from traffic_tfm.panel.spans import cut_spans
 from traffic_tfm.training.fit import fit
 from traffic_tfm.training.fitted import FitOptions, Lineage, starting_from
 
 RECORD_SAMPLES = """
 import sys, torch
 from tests.making import make_panel, noise
-from traffic_tfm.sequences.spans import cut_spans
+from traffic_tfm.panel.spans import cut_spans
 from traffic_tfm.training import fit, fitted, module
 
 seen, step = [], module.ForecastModule.training_step

@@ -4,9 +4,9 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
+from traffic_tfm.pipelines.jobs import Job, slot_at
+from traffic_tfm.pipelines.timetable import Timetable
 
-from pipelines.jobs import Job, slot_at
-from pipelines.timetable import Timetable
 from tests.conftest import CITY_END
 from tests.making import cli, free_port, readings, write
 from traffic_tfm import Project
@@ -72,8 +72,8 @@ def test_a_forecast_comes_from_the_clock_and_is_exported_while_ingest_weather_an
         },
     )
     monkeypatch.setenv("TRAFFIC_TFM_MLFLOW_URI", nowhere)
-    monkeypatch.setattr("traffic_tfm.sources.open_meteo.BACKOFF_S", 0)
-    monkeypatch.setattr("traffic_tfm.sources.unfinished.QUIET_S", 0)
+    monkeypatch.setattr("traffic_tfm.ingest.context.open_meteo.BACKOFF_S", 0)
+    monkeypatch.setattr("traffic_tfm.ingest.unfinished.QUIET_S", 0)
     clock.set(CITY_END + pd.Timedelta("35min"))
     timetable = Timetable(project := Project(copied.folder))
     for lane in ("weather", "upkeep", "forecast"):

@@ -6,8 +6,8 @@ import httpx
 import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
+from traffic_tfm.service.app import create_app
 
-from service.app import create_app
 from tests.making import free_port, readings, running, wait_for, write
 from traffic_tfm import InputError
 
@@ -142,7 +142,7 @@ def test_the_command_serves_from_a_folder_that_has_its_own_service_package(train
 def test_a_segment_from_memory_is_the_same_as_through_the_route(client, monkeypatch):
     query = {"task": "volume", "segment_id": ["B1-B2", "A1-A2", "B1-B2"]}
     routed = client.get("/v1/forecasts", params=query | {"format": "json"}).json() | {"age_s": 0}
-    monkeypatch.delattr("service.routes.forecasts.reply")
+    monkeypatch.delattr("traffic_tfm.service.routes.forecasts.reply")
     direct = client.get("/v1/forecasts", params=query).json() | {"age_s": 0}
     assert routed == direct
     assert len(direct["forecasts"]) == 48

@@ -9,12 +9,12 @@ import httpx
 import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
+from traffic_tfm.service.app import create_app
 
-from service.app import create_app
 from tests import servers
 from tests.making import SECRET, free_port, readings, running, wait_for
+from traffic_tfm.ingest.from_requests import Delivery, receive_observations
 from traffic_tfm.store import locks
-from traffic_tfm.workflows.receive import Delivery, receive_observations
 
 pytestmark = pytest.mark.slow
 

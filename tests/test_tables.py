@@ -9,7 +9,8 @@ import pytest
 
 from tests.making import stored
 from traffic_tfm import InputError
-from traffic_tfm.sources import delimited, slicing
+from traffic_tfm.ingest.formats import delimited
+from traffic_tfm.ingest.readings import slicing
 
 CLEAN = (
     "segment_id,time,volume,speed\nSøndre,2024-05-13 08:00,1234,51.5\n007,2024-05-13 09:00,0,\n"

@@ -4,8 +4,8 @@ import pytest
 
 from tests.making import stored
 from traffic_tfm import InputError
+from traffic_tfm.ingest.formats import times
 from traffic_tfm.instants import as_times, to_utc
-from traffic_tfm.sources import times
 
 HEADER = "segment_id,time,volume\n"
 

@@ -13,10 +13,10 @@ from tests.making import forecast, make_panel, noise, readings, write
 from traffic_tfm import InputError, NoModelError, Project
 from traffic_tfm.evaluation.evaluate import evaluate
 from traffic_tfm.forecasting.predict import InvalidForecastError, Request
-from traffic_tfm.sequences.history import History
-from traffic_tfm.sequences.load import load_panel
-from traffic_tfm.sequences.spans import cut_spans
-from traffic_tfm.sequences.windows import Windows
+from traffic_tfm.panel.history import History
+from traffic_tfm.panel.load import load_panel
+from traffic_tfm.panel.spans import cut_spans
+from traffic_tfm.panel.windows import Windows
 from traffic_tfm.training import budget
 from traffic_tfm.training.fit import fit
 from traffic_tfm.training.fitted import FitOptions

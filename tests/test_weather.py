@@ -6,9 +6,9 @@ import torch
 from tests.making import LEVEL, readings
 from tests.test_windows import known_at
 from traffic_tfm import InputError
-from traffic_tfm.sequences.history import History
-from traffic_tfm.sequences.load import load_panel
-from traffic_tfm.sequences.windows import Windows
+from traffic_tfm.panel.history import History
+from traffic_tfm.panel.load import load_panel
+from traffic_tfm.panel.windows import Windows
 
 
 @pytest.fixture

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from tests.making import LEVEL, cut, forecast, make_panel, noise, random_model, readings
-from traffic_tfm.network.tiles import make_tiles
-from traffic_tfm.sequences.grid import coarsened
-from traffic_tfm.sequences.history import History
-from traffic_tfm.sequences.load import load_panel
-from traffic_tfm.sequences.windows import KNOWN, Windows
+from traffic_tfm.panel.grid import coarsened
+from traffic_tfm.panel.history import History
+from traffic_tfm.panel.load import load_panel
+from traffic_tfm.panel.windows import KNOWN, Windows
+from traffic_tfm.roads.tiles import make_tiles
 
 SPRING, AUTUMN = "2019-03-31T01:00Z", "2019-10-27T01:00Z"
 

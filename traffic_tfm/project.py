@@ -19,15 +19,15 @@ from traffic_tfm.workspace import Workspace
 if TYPE_CHECKING:
     import geopandas as gpd
 
-    from traffic_tfm.advice.routes import Trip
-    from traffic_tfm.quality.report import IngestReport
-    from traffic_tfm.workflows.accuracy import Accuracy
-    from traffic_tfm.workflows.advise import Alerts
-    from traffic_tfm.workflows.backtest import Backtest
-    from traffic_tfm.workflows.explain import Explanation
-    from traffic_tfm.workflows.forecast import LiveModel, Outlook
-    from traffic_tfm.workflows.publish import Trained
-    from traffic_tfm.workflows.what_if import WhatIf
+    from traffic_tfm.experiments.backtest import Backtest
+    from traffic_tfm.experiments.publish import Trained
+    from traffic_tfm.ingest.quality.report import IngestReport
+    from traffic_tfm.live.accuracy import Accuracy
+    from traffic_tfm.live.model import LiveModel, Outlook
+    from traffic_tfm.questions.advise import Alerts
+    from traffic_tfm.questions.explain import Explanation
+    from traffic_tfm.questions.routes import Trip
+    from traffic_tfm.questions.what_if import WhatIf
 
 PathLike = str | Path
 Paths = PathLike | Sequence[PathLike]
@@ -65,8 +65,8 @@ class Project:
         stamps: str | None = None,
     ) -> "Project":
         """Inspects the files and writes traffic.toml. What they leave open raises, naming the lines to fill in."""
-        from traffic_tfm.proposal.draft import Given
-        from traffic_tfm.workflows.initialise import initialise
+        from traffic_tfm.ingest.proposal.draft import Given
+        from traffic_tfm.ingest.proposal.initialise import initialise
 
         given = {
             "observations": observations,
@@ -82,14 +82,14 @@ class Project:
 
     def ingest(self) -> "IngestReport":
         """Reads new and changed files into the store. It is safe to repeat."""
-        from traffic_tfm.workflows.feed import ingest_all
+        from traffic_tfm.ingest.feed import ingest_all
 
         return ingest_all(self.workspace)
 
     def refresh_weather(self) -> int:
         """Fetches Open-Meteo's weather, and counts the new and changed rows."""
-        from traffic_tfm.sources.findings import Findings
-        from traffic_tfm.workflows.weather import fetch_weather
+        from traffic_tfm.ingest.context.fetch_weather import fetch_weather
+        from traffic_tfm.ingest.findings import Findings
 
         if not self.config.open_meteo:
             raise InputError("The settings have no [open_meteo]. Add that line, or run `traffic-tfm ingest` for files.")
@@ -109,8 +109,8 @@ class Project:
         init_from: PathLike | int | None = None,
     ) -> "list[Trained]":
         """Trains and registers a model for each task. It serves only if it beats the baselines and the champion."""
+        from traffic_tfm.experiments.train import train
         from traffic_tfm.training.fitted import FitOptions
-        from traffic_tfm.workflows.train import train
 
         options = FitOptions(None if max_time is None else parse_duration(max_time), max_steps, seed, size, devices)
         ends = self.time(train_end, "train end"), self.time(validation_end, "validation end")
@@ -119,14 +119,14 @@ class Project:
 
     def retrain(self, task: str | None = None, *, force: bool = False) -> "list[Trained]":
         """Trains, on the newest readings, the tasks whose model is missing, old, or has lost its skill."""
-        from traffic_tfm.workflows.train import retrain
+        from traffic_tfm.experiments.train import retrain
 
         results = [retrain(self.workspace, selected, force) for selected in self.config.select_tasks(task)]
         return [trained for trained in results if trained]
 
     def register(self, results: PathLike) -> "list[Trained]":
         """As the end of `train`, for models that were trained elsewhere on exported sequences."""
-        from traffic_tfm.workflows.train import register
+        from traffic_tfm.experiments.train import register
 
         return register(self.workspace, Path(results))
 
@@ -142,7 +142,7 @@ class Project:
         out: PathLike | None = None,
     ) -> "list[Backtest]":
         """Scores a model from origins in [start, end), by default over its test span. `out` gets every row."""
-        from traffic_tfm.workflows.backtest import Origins, backtest
+        from traffic_tfm.experiments.backtest import Origins, backtest
 
         every_s = None if every is None else parse_duration(every)
         wanted = Origins(self.time(start, "from"), self.time(end, "to"), every_s, Path(origins) if origins else None)
@@ -169,7 +169,7 @@ class Project:
     def run(self, *, max_time: str | None = None, out: PathLike | None = None) -> pd.DataFrame:
         """Ingests, trains the tasks that have no model, and forecasts."""
         from traffic_tfm.progress import say
-        from traffic_tfm.workflows.champion import follow_registry
+        from traffic_tfm.tracking.serving import follow_registry
 
         _check_forecast_file(out)
         say(str(self.ingest()))
@@ -200,8 +200,8 @@ class Project:
         `rain` is in mm and `snow` in cm an hour. `works` gives the share of each segment that is taken, and 1 closes
         it. Weather and works last from `start` to `end`.
         """
-        from traffic_tfm.forecasting.scenario import Scenario, Weather, Works, parse_day
-        from traffic_tfm.workflows.what_if import what_if
+        from traffic_tfm.questions.scenario import Scenario, Weather, Works, parse_day
+        from traffic_tfm.questions.what_if import what_if
 
         _check_forecast_file(out)
         span = self.time(start, "from"), self.time(end, "to")
@@ -216,7 +216,7 @@ class Project:
 
     def explain(self, segment_id: str, task: str | None = None, *, origin: Time = None) -> "Explanation":
         """How far each kind of input moved one forecast, with the attention weights. It is logged to MLflow."""
-        from traffic_tfm.workflows.explain import explain, log_explanation
+        from traffic_tfm.questions.explain import explain, log_explanation
 
         found = explain(self._outlook(task, origin), segment_id)
         log_explanation(self.workspace, found)
@@ -224,7 +224,7 @@ class Project:
 
     def alerts(self, task: str | None = None, *, probability: float = 0.5) -> "Alerts":
         """From the newest stored run of one task, by default the first."""
-        from traffic_tfm.workflows.advise import alerts, newest_run
+        from traffic_tfm.questions.advise import alerts, newest_run
 
         selected = self.config.task(task)
         return alerts(self.workspace, selected, newest_run(self.workspace.store, selected), probability)
@@ -240,8 +240,8 @@ class Project:
         task: str | None = None,
     ) -> "Trip":
         """The fastest route between two (longitude, latitude) points, or the trip along `segment_ids`."""
-        from traffic_tfm.advice.routes import Router
-        from traffic_tfm.workflows import advise
+        from traffic_tfm.questions import advise
+        from traffic_tfm.questions.routes import Router
 
         selected, store = advise.route_task(self.workspace, task), self.workspace.store
         router = Router(advise.roads_of(store), advise.newest_run(store, selected), selected.step_s)
@@ -249,8 +249,8 @@ class Project:
 
     def _outlook(self, name: str | None, origin: Time) -> "Outlook":
         """The last task's recent readings stay in memory, so that the next question is quick."""
-        from traffic_tfm.workflows.champion import follow_registry
-        from traffic_tfm.workflows.forecast import LiveModel
+        from traffic_tfm.live.model import LiveModel
+        from traffic_tfm.tracking.serving import follow_registry
 
         task, is_now = self.config.task(name), origin == "now"
         time = clock.now() if is_now else self.time(origin, "origin")
@@ -261,37 +261,37 @@ class Project:
 
     def promote(self, version: str | int, task: str | None = None) -> str:
         """Makes a version of one task, by default the first, the champion without a contest."""
-        from traffic_tfm.workflows.champion import promote
+        from traffic_tfm.tracking.serving import promote
 
         return promote(self.workspace, self.config.task(task), str(version))
 
     def rollback(self, task: str | None = None) -> str:
         """Makes the champion before the present one serve again, for one task, by default the first."""
-        from traffic_tfm.workflows.champion import rollback
+        from traffic_tfm.tracking.serving import rollback
 
         return rollback(self.workspace, self.config.task(task))
 
     def monitor(self, task: str | None = None) -> int:
         """Scores the stored forecasts against the readings that have come since, and counts the newly scored."""
-        from traffic_tfm.workflows.monitor import score_live
+        from traffic_tfm.live.scoring import score_live
 
         return sum(score_live(self.workspace, selected) for selected in self.config.select_tasks(task))
 
     def accuracy(self, task: str | None = None, *, days: int = 7) -> "Accuracy":
         """The live scores of one task, by default the first."""
-        from traffic_tfm.workflows.accuracy import Accuracy
+        from traffic_tfm.live.accuracy import Accuracy
 
         return Accuracy.of(self.workspace, self.config.task(task), days)
 
     def report(self) -> None:
         """Logs the live scores, the feed's age and failing jobs to MLflow."""
-        from traffic_tfm.workflows.status import report_to_mlflow
+        from traffic_tfm.live.status import report_to_mlflow
 
         report_to_mlflow(self.workspace)
 
     def compact(self) -> int:
         """Merges the store's small files and removes expired runs. Counts the files merged."""
-        from traffic_tfm.workflows.compact import compact
+        from traffic_tfm.live.upkeep import compact
 
         return compact(self.workspace)
 
@@ -301,36 +301,36 @@ class Project:
 
     def status(self) -> pd.DataFrame:
         """A row for each task: its readings, the model that serves and the newest forecast."""
-        from traffic_tfm.workflows.status import status
+        from traffic_tfm.live.status import status
 
         return status(self.workspace)
 
     def export(self, kind: str, out: PathLike, task: str | None = None) -> None:
         """Writes observations, segments, links, weather, events, calendars, rejected or sequences to a file."""
-        from traffic_tfm.workflows.export import export
+        from traffic_tfm.store.export import export
 
         export(self.workspace, kind, Path(out), task)
 
     def observations(self, start: Time = None, end: Time = None) -> pd.DataFrame:
-        from traffic_tfm.workflows.export import observations
+        from traffic_tfm.store.export import observations
 
         return pd.concat(
             observations(self.workspace.store, self.time(start, "start"), self.time(end, "end")), ignore_index=True
         )
 
     def segments(self) -> "gpd.GeoDataFrame":
-        from traffic_tfm.workflows.export import segments
+        from traffic_tfm.store.export import segments
 
         return segments(self.workspace.store)
 
     def weather(self) -> pd.DataFrame:
-        from traffic_tfm.workflows.export import weather
+        from traffic_tfm.store.export import weather
 
         return weather(self.workspace.store)
 
     def stored_forecast(self, task: str | None = None, *, origin: Time = None) -> "gpd.GeoDataFrame":
         """The newest stored run of one task, by default the first, with each segment's geometry."""
-        from traffic_tfm.workflows.advise import newest_run
+        from traffic_tfm.questions.advise import newest_run
 
         store, selected = self.workspace.store, self.config.task(task)
         run = store.runs.get(selected.name, self.time(origin, "origin")) if origin else newest_run(store, selected)

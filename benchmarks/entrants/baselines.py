@@ -4,7 +4,7 @@ from torch import Tensor
 
 from benchmarks.data_sets import DataSet, Rows
 from benchmarks.entrants.inputs import by_window
-from traffic_tfm.forecasting.forecasters import BASELINES
+from traffic_tfm.forecasting.baselines import BASELINES
 from traffic_tfm.task import MEDIAN
 
 

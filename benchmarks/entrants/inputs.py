@@ -9,7 +9,7 @@ from torch import Tensor
 from benchmarks.data_sets import DataSet, Rows
 from traffic_tfm.forecasting.parallel import side_by_side
 from traffic_tfm.model.config import ModelConfig
-from traffic_tfm.sequences.windows import Window, Windows
+from traffic_tfm.panel.windows import Window, Windows
 from traffic_tfm.training.data import in_groups
 
 

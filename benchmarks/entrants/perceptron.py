@@ -10,7 +10,7 @@ from benchmarks.entrants.inputs import by_window, config_of, samples
 from traffic_tfm.model import features as inputs
 from traffic_tfm.model.config import ModelConfig
 from traffic_tfm.model.transformer import QuantileHead
-from traffic_tfm.sequences.windows import Window
+from traffic_tfm.panel.windows import Window
 from traffic_tfm.training.budget import Budget
 from traffic_tfm.training.module import WEIGHT_DECAY, perturb, pinball_loss
 from traffic_tfm.training.optimizer import Muon

@@ -8,7 +8,7 @@ from chronos import Chronos2Pipeline
 from torch import Tensor
 
 from benchmarks.data_sets import DataSet, Rows
-from traffic_tfm.sequences.panel import LOOKBACK_DAYS
+from traffic_tfm.panel.panel import LOOKBACK_DAYS
 from traffic_tfm.task import QUANTILES
 
 # Its time grows with the context: four weeks of 5-minute steps take more than three times as long as these 8 days.

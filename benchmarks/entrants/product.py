@@ -13,7 +13,7 @@ from torch import Tensor
 from benchmarks.data_sets import DataSet, Rows
 from traffic_tfm.forecasting.predict import Request, predict
 from traffic_tfm.instants import as_times
-from traffic_tfm.sequences.windows import Windows
+from traffic_tfm.panel.windows import Windows
 from traffic_tfm.task import QUANTILE_NAMES
 from traffic_tfm.workspace import copy_name
 

@@ -14,7 +14,7 @@ from neuralforecast.models import LSTM, TCN
 from torch import Tensor
 
 from benchmarks.data_sets import DataSet, Rows
-from traffic_tfm.sequences.windows import Windows, first_finite
+from traffic_tfm.panel.windows import Windows, first_finite
 from traffic_tfm.task import QUANTILES
 
 INPUT_STEPS = 48

@@ -10,7 +10,7 @@ from torch import Tensor
 from benchmarks.data_sets import DataSet, Rows
 from benchmarks.entrants.inputs import by_window, config_of, samples
 from traffic_tfm.model import features as inputs
-from traffic_tfm.sequences.windows import Window
+from traffic_tfm.panel.windows import Window
 from traffic_tfm.task import MEDIAN, QUANTILES
 
 TRAINING_ROWS, VALIDATION_ROWS = 2_000_000, 200_000

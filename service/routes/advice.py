@@ -7,10 +7,11 @@ import pandas as pd
 import shapely
 from fastapi import APIRouter, Query
 
-from service import advice_schemas as schemas
-from service.state import Held, limited
 from traffic_tfm import outputs
-from traffic_tfm.workflows import advise
+from traffic_tfm.questions import advise
+
+from .. import advice_schemas as schemas
+from ..state import Held, limited
 
 router = APIRouter(prefix="/v1")
 
@@ -22,7 +23,7 @@ def _records(rows: pd.DataFrame) -> Any:
 @router.get("/explanations", dependencies=[limited("computed")])
 def explanations(state: Held, query: Annotated[schemas.SegmentQuery, Query()]) -> schemas.Explanation:
     """How far each kind of input moved one segment's forecast, and where the model's attention lay."""
-    from traffic_tfm.workflows.explain import explain
+    from traffic_tfm.questions.explain import explain
 
     with state.outlook(state.task(query.task), state.project.time(query.origin, "origin")) as outlook:
         return schemas.Explanation.model_validate(explain(outlook, query.segment_id).as_dict())

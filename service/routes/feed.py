@@ -6,9 +6,10 @@ from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 
-from service import schemas
-from service.state import Held, limited
-from traffic_tfm.workflows.receive import Delivery, Receipt, receive_events, receive_observations
+from traffic_tfm.ingest.from_requests import Delivery, Receipt, receive_events, receive_observations
+
+from .. import schemas
+from ..state import Held, limited
 
 router = APIRouter(prefix="/v1", dependencies=[Depends(HTTPBearer(auto_error=False)), limited("write")])
 

@@ -10,13 +10,14 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from service import schemas
-from service.held import HeldRun
-from service.state import Held, State, limited, turn
 from traffic_tfm import outputs
 
+from .. import schemas
+from ..encoded import HeldRun
+from ..state import Held, State, limited, turn
+
 if TYPE_CHECKING:
-    from traffic_tfm.forecasting.scenario import Scenario
+    from traffic_tfm.questions.scenario import Scenario
 
 MEDIA_TYPES = {
     "json": "application/json",
@@ -73,7 +74,7 @@ class Shortcut:
 @router.post("", responses=FORECAST_REPLY, dependencies=[limited("computed")])
 def computed_forecasts(state: Held, body: schemas.ForecastRequest | None = None) -> Response:
     """Computed now, by default from after the last reading, and optionally under a scenario. Nothing is stored."""
-    from traffic_tfm.workflows.what_if import what_if
+    from traffic_tfm.questions.what_if import what_if
 
     body = body or schemas.ForecastRequest()
     task = state.task(body.task)
@@ -89,7 +90,7 @@ def computed_forecasts(state: Held, body: schemas.ForecastRequest | None = None)
 
 
 def _scenario(state: State, given: schemas.Scenario) -> "Scenario":
-    from traffic_tfm.forecasting.scenario import Scenario, Weather, Works
+    from traffic_tfm.questions.scenario import Scenario, Weather, Works
 
     def span(period: schemas.Period) -> tuple[pd.Timestamp | None, pd.Timestamp | None]:
         return state.project.time(period.start, "start"), state.project.time(period.end, "end")

@@ -7,10 +7,11 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from service import schemas
-from service.problems import PROBLEM, problem
-from service.state import Held, limited
 from traffic_tfm.task import format_duration
+
+from .. import schemas
+from ..problems import PROBLEM, problem
+from ..state import Held, limited
 
 router, probes = APIRouter(), APIRouter()
 

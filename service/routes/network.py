@@ -5,9 +5,10 @@ from typing import Annotated
 import pandas as pd
 from fastapi import APIRouter, Query, Response
 
-from service import schemas
-from service.state import Held, limited
 from traffic_tfm import InputError, outputs
+
+from .. import schemas
+from ..state import Held, limited
 
 MAX_READINGS = 1_000_000
 

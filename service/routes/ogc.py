@@ -12,10 +12,11 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
-from service.schemas import GEOJSON, Origin, Strict
-from service.state import Held, State, limited
 from traffic_tfm import InputError, NotFoundError, clock, outputs
 from traffic_tfm.task import Task
+
+from ..schemas import GEOJSON, Origin, Strict
+from ..state import Held, State, limited
 
 JSON, OPENAPI = "application/json", "application/vnd.oai.openapi+json;version=3.0"
 CRS84 = "http://www.opengis.net/def/crs/OGC/1.3/CRS84"

@@ -8,9 +8,10 @@ import jinja2
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse, HTMLResponse
 
-from service.advice_schemas import SegmentQuery
-from service.state import Held, limited
 from traffic_tfm import outputs
+
+from ..advice_schemas import SegmentQuery
+from ..state import Held, limited
 
 STATIC = Path(__file__).parents[1] / "static"
 POLICY = (
@@ -63,7 +64,7 @@ def run(state: Held, task: str | None = None, brief: bool = False) -> Response:
 
 @router.get("/context", dependencies=[limited("computed")])
 def context(state: Held, query: Annotated[SegmentQuery, Query()]) -> Response:
-    from traffic_tfm.workflows.context import context_of
+    from traffic_tfm.questions.chart import context_of
 
     with state.outlook(state.task(query.task), state.project.time(query.origin, "origin")) as outlook:
         return Response(outputs.to_json(context_of(outlook, query.segment_id)), media_type="application/json")

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from traffic_tfm.evaluation.metrics import Scorer
-from traffic_tfm.forecasting.forecasters import BASELINES
+from traffic_tfm.forecasting.baselines import BASELINES
 from traffic_tfm.forecasting.health import SUSPECT
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Batch, Request, predict, to_frame
 from traffic_tfm.forecasting.recent_errors import RecentErrors
-from traffic_tfm.sequences.arrivals import Revisions
-from traffic_tfm.sequences.windows import KNOWN, Windows
+from traffic_tfm.panel.windows import KNOWN, Windows
+from traffic_tfm.store.revisions import Revisions
 from traffic_tfm.task import MEDIAN
 
 WEATHER_NOTE = "Observed weather stood in for weather forecasts, so any gain from weather is an upper bound."

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from traffic_tfm.evaluation.evaluate import Scores, evaluate
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Request
-from traffic_tfm.sequences.windows import Windows
+from traffic_tfm.panel.windows import Windows
 from traffic_tfm.task import format_duration
 
 COLOURS = {"model": "#0072B2", "weekly_profile": "#E69F00", "persistence": "#999999"}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from traffic_tfm.evaluation.evaluate import Scores
-from traffic_tfm.forecasting.forecasters import BASELINES
+from traffic_tfm.forecasting.baselines import BASELINES
 
 MIN_READINGS = 100
 

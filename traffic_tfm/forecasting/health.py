@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from traffic_tfm.sequences.windows import KNOWN, RECENT_STEPS, Window, observed
+from traffic_tfm.panel.windows import KNOWN, RECENT_STEPS, Window, observed
 
 REASONS = ("stale_input", "no_history", "suspect_sensor", "weather_missing", "baseline", "closed")
 CLOSED = 1 << REASONS.index("closed")  # the one reason that holds for a step, not for a whole forecast

@@ -11,11 +11,11 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from traffic_tfm.errors import DamagedModelError, InputError
-from traffic_tfm.forecasting.forecasters import BASELINES
+from traffic_tfm.forecasting.baselines import BASELINES
 from traffic_tfm.model.config import ModelConfig
 from traffic_tfm.model.transformer import TrafficTransformer
+from traffic_tfm.panel.windows import Level, Window
 from traffic_tfm.saving import replacing
-from traffic_tfm.sequences.windows import Level, Window
 from traffic_tfm.task import QUANTILES
 from traffic_tfm.training.fitted import Lineage
 

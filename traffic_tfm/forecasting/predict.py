@@ -18,8 +18,8 @@ from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.parallel import side_by_side
 from traffic_tfm.forecasting.recent_errors import RecentErrors
 from traffic_tfm.instants import as_times
-from traffic_tfm.sequences.panel import Panel
-from traffic_tfm.sequences.windows import KNOWN, Window, Windows
+from traffic_tfm.panel.panel import Panel
+from traffic_tfm.panel.windows import KNOWN, Window, Windows
 from traffic_tfm.store.runs import FORECAST_COLUMNS
 from traffic_tfm.task import QUANTILE_NAMES
 

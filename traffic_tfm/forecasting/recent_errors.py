@@ -17,7 +17,7 @@ from torch import Tensor
 from traffic_tfm.forecasting.calibration import conformity, fit_factors
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.parallel import side_by_side
-from traffic_tfm.sequences.windows import KNOWN, Windows, replayed_days
+from traffic_tfm.panel.windows import KNOWN, Windows, replayed_days
 from traffic_tfm.task import DAY_S
 
 ROWS_PER_DAY = 1500

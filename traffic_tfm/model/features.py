@@ -11,9 +11,9 @@ import torch.nn.functional as F  # noqa: N812
 from torch import Tensor
 
 from traffic_tfm.model.config import ModelConfig
-from traffic_tfm.sequences.day_flags import DAY_FLAGS
-from traffic_tfm.sequences.panel import ROAD_ATTRIBUTES
-from traffic_tfm.sequences.windows import BIN_WIDTHS, BINS, KNOWN, LAGS, RECENT_STEPS, Window, first_finite, observed
+from traffic_tfm.panel.day_flags import DAY_FLAGS
+from traffic_tfm.panel.panel import ROAD_ATTRIBUTES
+from traffic_tfm.panel.windows import BIN_WIDTHS, BINS, KNOWN, LAGS, RECENT_STEPS, Window, first_finite, observed
 
 HARMONICS = 8
 LIMIT = 20.0  # spreads from the mean; a broken reading cannot push a feature further

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from traffic_tfm.model import features as inputs
 from traffic_tfm.model.config import GROUP, ModelConfig
 from traffic_tfm.model.features import Features
-from traffic_tfm.sequences.day_flags import DAY_FLAGS
-from traffic_tfm.sequences.windows import BIN_WIDTHS, KNOWN, Window
+from traffic_tfm.panel.day_flags import DAY_FLAGS
+from traffic_tfm.panel.windows import BIN_WIDTHS, KNOWN, Window
 from traffic_tfm.task import MEDIAN, QUANTILES
 
 ENCODER_TOKENS = len(BIN_WIDTHS)

@@ -19,7 +19,7 @@ from traffic_tfm import clock
 from traffic_tfm.instants import as_times
 from traffic_tfm.prefetch import prefetched
 from traffic_tfm.progress import tracked
-from traffic_tfm.store.extents import Extents
+from traffic_tfm.store.first_and_last import Extents
 from traffic_tfm.store.tables import TIME, Table, literal
 from traffic_tfm.task import MEASURES
 

@@ -21,12 +21,12 @@ from traffic_tfm.errors import InputError
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Request, predict, to_frame
 from traffic_tfm.instants import as_times, parse_time
-from traffic_tfm.sequences.build import Surroundings, build_panel
-from traffic_tfm.sequences.days import Calendar
-from traffic_tfm.sequences.grid import Grid
-from traffic_tfm.sequences.known import advance
-from traffic_tfm.sequences.panel import WEATHER_RATES
-from traffic_tfm.sequences.windows import KNOWN, RECENT_STEPS, Windows, history_steps
+from traffic_tfm.panel.build import Surroundings, build_panel
+from traffic_tfm.panel.days import Calendar
+from traffic_tfm.panel.grid import Grid
+from traffic_tfm.panel.panel import WEATHER_RATES
+from traffic_tfm.panel.weather_and_works import advance
+from traffic_tfm.panel.windows import KNOWN, RECENT_STEPS, Windows, history_steps
 from traffic_tfm.store.runs import FORECAST_COLUMNS
 from traffic_tfm.store.store import EVENTS, WEATHER, with_shapes
 from traffic_tfm.task import QUANTILE_NAMES

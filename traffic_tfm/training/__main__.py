@@ -10,7 +10,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from traffic_tfm.errors import InputError, StoppedError, TrafficError
 from traffic_tfm.model.config import SIZES
-from traffic_tfm.sequences.spans import cut_spans
+from traffic_tfm.panel.spans import cut_spans
 from traffic_tfm.task import parse_duration
 from traffic_tfm.training.fit import fit
 from traffic_tfm.training.fitted import Check, FitOptions, Lineage, describe_check, starting_from

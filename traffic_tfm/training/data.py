@@ -10,8 +10,8 @@ from lightning import LightningDataModule
 from torch import Tensor
 
 from traffic_tfm.model.config import GROUP
-from traffic_tfm.sequences.panel import Panel
-from traffic_tfm.sequences.spans import Spans
+from traffic_tfm.panel.panel import Panel
+from traffic_tfm.panel.spans import Spans
 from traffic_tfm.training.budget import Budget
 from traffic_tfm.training.fitted import FitOptions
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from traffic_tfm.errors import InputError, StoppedError
-from traffic_tfm.sequences.panel import Panel
+from traffic_tfm.panel.panel import Panel
 from traffic_tfm.training.fitted import FitOptions, Fitted, Lineage
 from traffic_tfm.training.portable import load_results, save_results, save_sequences
 

@@ -12,9 +12,9 @@ from lightning import Trainer
 from traffic_tfm.errors import InputError, StoppedError
 from traffic_tfm.model.config import ModelConfig
 from traffic_tfm.model.transformer import TrafficTransformer
-from traffic_tfm.sequences.panel import Panel
-from traffic_tfm.sequences.spans import Spans
-from traffic_tfm.sequences.windows import Level
+from traffic_tfm.panel.panel import Panel
+from traffic_tfm.panel.spans import Spans
+from traffic_tfm.panel.windows import Level
 from traffic_tfm.training.budget import Budget
 from traffic_tfm.training.checkpoint import Checkpoint
 from traffic_tfm.training.data import PairsModule, in_groups

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from traffic_tfm.errors import InputError
 from traffic_tfm.model.config import ModelConfig
-from traffic_tfm.sequences.panel import Panel
-from traffic_tfm.sequences.spans import Spans
-from traffic_tfm.sequences.windows import rain_mm_per_h
+from traffic_tfm.panel.panel import Panel
+from traffic_tfm.panel.spans import Spans
+from traffic_tfm.panel.windows import rain_mm_per_h
 from traffic_tfm.task import Task
 
 Check = dict[str, float]  # one point of the training curve

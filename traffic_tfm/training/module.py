@@ -10,9 +10,9 @@ from lightning import LightningModule
 from torch import Tensor
 
 from traffic_tfm.model.transformer import TrafficTransformer
-from traffic_tfm.sequences.panel import Panel
-from traffic_tfm.sequences.spans import Spans
-from traffic_tfm.sequences.windows import KNOWN, LAGS, RECENT_STEPS, SCALE_DAYS, Level, Window, Windows
+from traffic_tfm.panel.panel import Panel
+from traffic_tfm.panel.spans import Spans
+from traffic_tfm.panel.windows import KNOWN, LAGS, RECENT_STEPS, SCALE_DAYS, Level, Window, Windows
 from traffic_tfm.task import MEDIAN, QUANTILES
 from traffic_tfm.training.budget import Budget
 from traffic_tfm.training.data import CHECKS, Pairs

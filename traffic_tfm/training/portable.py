@@ -9,8 +9,8 @@ import torch
 
 from traffic_tfm.errors import InputError
 from traffic_tfm.model.config import ModelConfig
-from traffic_tfm.sequences.advance import Advance
-from traffic_tfm.sequences.panel import Panel
+from traffic_tfm.panel.known_ahead import Advance
+from traffic_tfm.panel.panel import Panel
 from traffic_tfm.task import Task
 from traffic_tfm.training.fitted import Fitted, Lineage
 

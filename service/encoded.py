@@ -1,0 +1,130 @@
+"""A network and a run as the API keeps them: encoded once, so that a reply is a few slices of bytes."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+
+from traffic_tfm import NotFoundError, outputs
+from traffic_tfm.errors import some
+from traffic_tfm.store.runs import Run
+from traffic_tfm.task import Task
+
+from . import schemas
+
+CHUNK_SEGMENTS = 200  # are encoded together, when one of them is first asked for
+
+
+@dataclass(frozen=True)
+class Network:
+    segments: gpd.GeoDataFrame
+
+    @cached_property
+    def shapes(self) -> dict[str, str]:
+        return outputs.geojson_shapes(self.segments)
+
+    @cached_property
+    def attributes(self) -> pd.DataFrame:
+        return pd.DataFrame(self.segments.drop(columns="geometry"))
+
+    @cached_property
+    def geojson(self) -> bytes:
+        return outputs.to_geojson(self.attributes, self.shapes)
+
+    def check(self, segment_ids: Sequence[str]) -> None:
+        if unknown := [name for name in segment_ids if name not in self.shapes]:
+            raise NotFoundError(f"There is no segment {some(map(repr, unknown))}. GET /v1/segments lists the ids.")
+
+    def within(self, bbox: str) -> list[str]:
+        found = self.segments.sindex.query(shapely.box(*schemas.parse_bbox(bbox)), "intersects")
+        return list(self.segments["segment_id"].iloc[np.sort(found)])
+
+
+class HeldRun:
+    def __init__(self, run: Run, task: Task) -> None:
+        self.run, self.task = run, task
+        self.steps = run.steps
+        self.places = {name: place for place, name in enumerate(run.rows["segment_id"][:: self.steps].tolist())}
+        self._header = schemas.RunHeader(**vars(run.info), age_s=0, stale=False).model_dump_json(
+            exclude={"age_s", "stale"}
+        )[:-1]
+        self._origin = run.info.origin.isoformat()
+        self._chunks: dict[int, list[bytes]] = {}
+
+    def is_encoded(self, segment_id: str) -> bool:
+        return segment_id in self.places and self.places[segment_id] // CHUNK_SEGMENTS in self._chunks
+
+    def _encoded(self, place: int) -> bytes:
+        """A segment's rows as JSON objects, joined by commas."""
+        chunk, within = divmod(place, CHUNK_SEGMENTS)
+        if chunk not in self._chunks:
+            size, steps = CHUNK_SEGMENTS * self.steps, self.steps
+            lines = outputs.to_json(self.run.rows[chunk * size : (chunk + 1) * size], lines=True).encode().splitlines()
+            self._chunks[chunk] = [b",".join(lines[first : first + steps]) for first in range(0, len(lines), steps)]
+        return self._chunks[chunk][within]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The rows, with what a GIS styles them by."""
+        rows, step = self.run.rows, pd.Timedelta(seconds=self.task.step_s)
+        return rows.assign(
+            time_end=rows["time"] + step,
+            weekly_profile=self.run.beside["weekly_profile"],
+            closed=self.run.closed,
+        )
+
+    @cached_property
+    def columns(self) -> bytes:
+        """JSON fields with flat arrays, by segment and then by step."""
+        rows = self.table
+        numbers = {
+            "forecast": rows["q50"],
+            "usual": rows["weekly_profile"],
+            "closed": pd.Series(rows.index[rows["closed"]]),
+        }
+        first = rows[:: self.steps]
+        texts = {"ids": first["segment_id"], "degraded": first["degraded"].str.replace(",?closed", "", regex=True)}
+        fields = [f'"{name}":{values.to_json(orient="records")}' for name, values in (numbers | texts).items()]
+        return ",".join([*fields, f'"steps":{self.steps},"step_s":{self.task.step_s}']).encode()
+
+    def about(self) -> dict[str, Any]:
+        info = self.run.info
+        return vars(info) | {"age_s": info.age_s(), "stale": info.is_stale(self.task.step_s)}
+
+    def find(self, segment_ids: Sequence[str]) -> list[int]:
+        if unknown := [name for name in segment_ids if name not in self.places]:
+            raise NotFoundError(f"This run has no segment {some(map(repr, unknown))}. GET /v1/segments lists the ids.")
+        return [self.places[name] for name in dict.fromkeys(segment_ids)]
+
+    def rows(self, places: Sequence[int] | None) -> pd.DataFrame:
+        if places is None:
+            return self.run.rows
+        return self.run.rows.take((np.array(places, int)[:, None] * self.steps + np.arange(self.steps)).ravel())
+
+    def headers(self) -> dict[str, str]:
+        return {
+            "Forecast-Origin": self._origin,
+            "Forecast-Model-Version": self.run.info.model_version,
+            "Forecast-Age-Seconds": str(self.run.info.age_s()),
+            "Forecast-Stale": "true" if self.run.info.is_stale(self.task.step_s) else "false",
+        }
+
+    def json(self, places: Sequence[int] | None, headers: dict[str, str], more: dict[str, Any] | None = None) -> bytes:
+        rows = list(map(self._encoded, range(len(self.places)) if places is None else places)) or [b""]
+        fields = f"{json.dumps(more)[1:-1]},".encode() if more else b""
+        # One join, since a whole network's rows are hundreds of megabytes.
+        rows[0] = b'%s,%s"forecasts":[%s' % (self._head(headers), fields, rows[0])
+        rows[-1] += b"]}"
+        return b",".join(rows)
+
+    def json_with(self, fields: bytes, headers: dict[str, str]) -> bytes:
+        return b"%s,%s}" % (self._head(headers), fields)
+
+    def _head(self, headers: dict[str, str]) -> bytes:
+        return f'{self._header},"age_s":{headers["Forecast-Age-Seconds"]},"stale":{headers["Forecast-Stale"]}'.encode()

@@ -1,1 +1,0 @@
-"""What a stored forecast means for someone on the road: alerts and routes. It needs no model."""

@@ -1,0 +1,1 @@
+"""Files, requests and frames become checked, tidy rows."""

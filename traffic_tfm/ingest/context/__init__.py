@@ -1,0 +1,1 @@
+"""What surrounds the readings: segments, links, weather, calendars and events."""

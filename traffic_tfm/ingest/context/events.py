@@ -1,0 +1,110 @@
+"""Roadworks and closures, from a table, a vector file or a WZDx feed."""
+
+import hashlib
+import re
+from pathlib import Path
+
+import geopandas as gpd
+import pandas as pd
+import shapely
+
+from traffic_tfm.config import EventSource
+from traffic_tfm.errors import InputError
+from traffic_tfm.ingest.context.wzdx import read_wzdx
+from traffic_tfm.ingest.findings import Findings
+from traffic_tfm.ingest.formats import cells
+from traffic_tfm.ingest.formats.geometry import WGS84, Features, open_features
+from traffic_tfm.ingest.formats.tables import plain
+from traffic_tfm.ingest.formats.time_columns import instant_texts, parse_instants
+
+UNKNOWN_IMPACT = 0.3
+IMPACTS = (
+    dict.fromkeys(("closed", "closure", "full_closure", "road_closed", "all_lanes_closed"), 1.0)
+    | dict.fromkeys(("lane_closure", "lane_closed", "lanes_closed", "some_lanes_closed", "alternating_one_way"), 0.5)
+    | dict.fromkeys(("flagging", "temporary_traffic_signal"), 0.5)
+    | dict.fromkeys(("all_lanes_open", "shoulder_closed", "no_closure"), 0.1)
+    | dict.fromkeys(("works", "roadworks", "unknown"), UNKNOWN_IMPACT)
+)
+
+
+def read_events(paths: list[Path], source: EventSource, zone: str, findings: Findings) -> gpd.GeoDataFrame:
+    """event_id, segment_id (or else geometry and direction), start, end, impact, announced, from_feed and row."""
+    parts = []
+    for place, path in enumerate(paths):
+        if (feed := read_wzdx(path)) is not None:
+            tables = [_rows(feed, EventSource(), zone, findings, is_wzdx=True)]
+        else:
+            expected = [*source.start, *source.end]
+            tables = [_rows(found, source, zone, findings) for found in open_features(path, source, expected)]
+        parts += [rows.assign(file=place, from_feed=bool(feed or source.url)) for rows in tables]
+    # A later file replaces an event. Within one, an id may have several periods, as nightly works do.
+    events = pd.concat(parts, ignore_index=True)
+    events = events[events["file"] == events.groupby(["event_id", "segment_id"])["file"].transform("max")]
+    events = events.drop_duplicates(["event_id", "segment_id", "start"], keep="last", ignore_index=True)
+    return gpd.GeoDataFrame(events, geometry="geometry", crs=WGS84)
+
+
+def _rows(
+    features: Features, source: EventSource, zone: str, findings: Findings, is_wzdx: bool = False
+) -> pd.DataFrame:
+    table, local = features.table, source.timezone or zone
+    found = {name: [table.column(c, name) for c in getattr(source, name)] for name in ("start", "end")}
+    optional = {
+        name: table.optional(getattr(source, name), name) for name in ("event_id", "impact", "direction", "announced")
+    }
+    ids = table.optional_columns(source.segment_id, "segment_id")
+    frame, shapes = features.locate([*found["start"], *found["end"], *optional.values(), *ids], source, zone)
+    frame = frame.mask(frame.isin(source.missing))
+    if len(frame) and not (ids or is_wzdx) and shapely.is_missing(shapes).all():
+        raise InputError(
+            f"{table.label} does not say where its events are. "
+            "Set `segment_id`, `geometry`, or `latitude` and `longitude`."
+        )
+
+    def text(*columns: str | None) -> "pd.Series[str]":
+        return cells.text(frame, [c for c in columns if c]) if any(columns) else pd.Series("", frame.index, "str")
+
+    moments = parse_instants(frame, [*found.values(), optional["announced"]], local, table.label, source.date_order)
+    events = pd.DataFrame(dict(zip(("start", "end", "announced"), moments, strict=True)), frame.index)
+    # An end given as a date includes that day.
+    end_clock = events["end"].dt.tz_convert(local).dt.tz_localize(None)
+    has_clock = instant_texts(frame, found["end"]).str.contains(r"\d:\d|\d[T ]\d\d?\b|^\d{9}")
+    whole_day = (end_clock == end_clock.dt.normalize()) & ~has_clock
+    next_day = end_clock + pd.Timedelta(days=1)
+    events["end"] = events["end"].mask(
+        whole_day, next_day.dt.tz_localize(local, ambiguous="NaT", nonexistent="shift_forward")
+    )
+    events = events.assign(
+        segment_id=text(*ids), direction=text(optional["direction"]), geometry=pd.Series(shapes, frame.index, object)
+    )
+    events["impact"] = [
+        _impact(cell, source, f"{table.label}, row {row}") for row, cell in text(optional["impact"]).items()
+    ]
+    content = zip(events["segment_id"], events["start"], shapes, events["direction"], events["impact"], strict=True)
+    digests = [hashlib.sha256(" ".join(map(str, row)).encode()).hexdigest()[:16] for row in content]
+    events["event_id"] = text(optional["event_id"]).replace("", None).fillna(pd.Series(digests, frame.index, "str"))
+    wrong = events["start"].isna() | (events["end"] <= events["start"])
+    findings.reject(
+        table.label,
+        frame.index[wrong],
+        found["start"][0],
+        text(*found["start"])[wrong].to_numpy(),
+        "event has no start before its end",
+    )
+    return events.assign(row=frame.index)[~wrong]
+
+
+def _impact(cell: str, source: EventSource, where: str) -> float:
+    if cell.lower() in cells.BLANKS:
+        return UNKNOWN_IMPACT
+    meanings = IMPACTS | {plain(name): share for name, share in source.impacts.items()}
+    for word in (plain(cell), re.sub(r"(_(left|right|merge|shift|split))+$", "", plain(cell))):
+        if word in meanings:
+            return meanings[word]
+    share = pd.to_numeric(cell.replace(",", ".").removesuffix("%"), errors="coerce") / (100 if "%" in cell else 1)
+    if not 0 <= share <= 1:
+        raise InputError(
+            f"{where}: {cell!r} is not an impact. Give the share of the road taken, from 0 to 1, or say what "
+            f'the word means: impacts = {{ "{cell}" = 0.5 }}.'
+        )
+    return float(share)

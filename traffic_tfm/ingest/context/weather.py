@@ -1,0 +1,233 @@
+"""Weather from tables and from Open-Meteo's CSV and JSON, in one set of units.
+
+A row covers `interval_s` from its `time`. Precipitation and snowfall are the amounts in that interval.
+"""
+
+import json
+import re
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from traffic_tfm import clock
+from traffic_tfm.config import WeatherSource
+from traffic_tfm.errors import InputError, some
+from traffic_tfm.ingest.findings import Findings
+from traffic_tfm.ingest.formats import cells, files, times
+from traffic_tfm.ingest.formats.opening import open_tables
+from traffic_tfm.ingest.formats.tables import Table, frame_table, plain, without_blank_rows
+from traffic_tfm.ingest.formats.time_columns import parse_instants, stamp_texts
+from traffic_tfm.ingest.readings.intervals import EARLIEST_S, usual_gap_s
+from traffic_tfm.instants import as_times, to_utc
+from traffic_tfm.task import DAY_S, HOUR_S
+
+COLUMNS = {"temperature": "temperature_c", "precipitation": "precipitation_mm", "snowfall": "snowfall_cm"}
+# Best first. Open-Meteo's `rain` leaves out showers and snow, which its `precipitation` includes.
+NAMES = {
+    "temperature": ("temperature", "temperature_2m"),
+    "precipitation": ("precipitation", "rain"),
+    "snowfall": ("snowfall",),
+}
+UNITS = {
+    "c": "C",
+    "celsius": "C",
+    "f": "F",
+    "fahrenheit": "F",
+    "k": "K",
+    "kelvin": "K",
+    "mm": "mm",
+    "cm": "cm",
+    "in": "in",
+    "inch": "in",
+}
+MILLIMETRES = {"mm": 1.0, "cm": 10.0, "in": 25.4}
+LIMITS = {"temperature_c": (-90, 60), "precipitation_mm": (0, 305), "snowfall_cm": (0, 50)}  # in an hour
+
+
+def read_weather(paths: list[Path], source: WeatherSource, zone: str, findings: Findings) -> pd.DataFrame:
+    parts = []
+    for path in paths:
+        reply = open_meteo_reply(path)
+        if reply is not None:
+            rows = from_open_meteo(reply, str(path), findings)
+        else:
+            tables = open_tables(path, source, [*source.time, *COLUMNS.values()])
+            rows = pd.concat([_from_table(table, source, zone, findings) for table in tables])
+        # What lay ahead when the file was saved is a forecast made by then.
+        saved = pd.Timestamp(path.stat().st_mtime, unit="s", tz="UTC").floor("s")
+        parts.append(rows.assign(issued=rows["issued"].mask(rows["issued"].isna() & (rows["time"] > saved), saved)))
+    return pd.concat(parts)
+
+
+def from_open_meteo(reply: Any, label: str, findings: Findings) -> pd.DataFrame:
+    """The JSON for one location or several. One fixed offset holds for a whole series, whatever zone it names."""
+    parts = []
+    for place in reply if isinstance(reply, list) else [reply]:
+        with files.reading(label):
+            block = next((name for name in ("hourly", "minutely_15") if name in place), None)
+            if block is None:
+                raise InputError(f"{label} has no hourly weather. Download it with hourly precipitation.")
+            units = place[f"{block}_units"]
+            names = {name: f"{name} ({unit})" for name, unit in units.items() if name != "time"}
+            frame = pd.DataFrame(place[block]).rename(columns=names)
+            frame = frame.assign(latitude=place["latitude"], longitude=place["longitude"])
+            offset = float(place["utc_offset_seconds"])
+        parts.append(_rows(frame_table(label, frame), WeatherSource(), "UTC", findings, offset))
+    return pd.concat(parts)
+
+
+def open_meteo_reply(path: Path) -> Any:
+    if files.suffix(path.name) != ".json":
+        return None
+    with files.reading(path), files.members(path)[0].open() as stream:
+        reply = json.load(stream)
+    first = reply[0] if isinstance(reply, list) and reply else reply
+    return reply if isinstance(first, dict) and "utc_offset_seconds" in first else None
+
+
+def _from_table(table: Table, source: WeatherSource, zone: str, findings: Findings) -> pd.DataFrame:
+    start = next((i for i, row in enumerate(table.title) if "utc_offset_seconds" in map(plain, row)), None)
+    if start is None:
+        return _rows(table, source, source.timezone or zone, findings)
+    # Open-Meteo's CSV lists its locations, and then its current, hourly and daily values, each under its own header.
+    frame = pd.concat(table.chunks())[table.columns]
+    section = (cells.text(frame, [table.column("time", "time")]).str.lower() == "time").cumsum()
+    if len(frame) and section.mode()[0] > 0:
+        raise InputError(f"{table.label} has current values above its hourly ones. Download hourly variables only.")
+    frame = without_blank_rows(frame[section == 0])
+    parts = []
+    for _, place in _locations(table, start, source).iterrows():
+        own = frame[cells.text(frame, [key]) == place["location_id"]] if (key := table.find("location_id")) else frame
+        located = frame_table(
+            table.label,
+            own.assign(latitude=place["latitude"], longitude=place["longitude"]),
+            own.index.min() if len(own) else 1,
+        )
+        parts.append(_rows(located, source, "UTC", findings, place["offset_s"]))
+    return pd.concat(parts)
+
+
+def _locations(table: Table, start: int, source: WeatherSource) -> pd.DataFrame:
+    """The rows above an Open-Meteo CSV's values: latitude, longitude, offset_s and, of several, location_id."""
+    names, *listed = takewhile(lambda row: "time" not in map(plain, row), filter(any, table.title[start:]))
+    places = pd.DataFrame(listed, pd.RangeIndex(len(listed)) + start + 2, dtype=object).reindex(
+        columns=range(len(names))
+    )
+    places = places.set_axis([plain(name) for name in names], axis=1)
+    offset_s = cells.numbers(places["utc_offset_seconds"], source, table.label, thousands=True).values
+    if places.empty or not {"latitude", "longitude"} <= set(places) or not (offset_s % 900 == 0).all():
+        raise InputError(
+            f"{table.label} needs a latitude, a longitude and utc_offset_seconds, such as 7200, for each location in "
+            "its first rows. Restore them, or download the file again."
+        )
+    return places.assign(offset_s=offset_s)
+
+
+def _rows(
+    table: Table, source: WeatherSource, zone: str, findings: Findings, open_meteo_offset: float | None = None
+) -> pd.DataFrame:
+    time = [table.column(name, "time") for name in source.time]
+    station = table.optional_columns(source.station, "station")
+    other = {name: table.optional(getattr(source, name), name) for name in ("latitude", "longitude", "issued")}
+    quantities = {name: found for name in COLUMNS if (found := _quantity(table, source, name))}
+    if not quantities:
+        raise InputError(
+            f"{table.label} has no column named {', '.join(COLUMNS.values())}. Name them, such as "
+            f'precipitation = "rain" with precipitation_unit = "mm". Its columns are: {some(table.columns, 25)}.'
+        )
+    frame = table.distinct([*time, *station, *other.values(), *(column for column, _ in quantities.values())])
+    rows = pd.DataFrame(
+        {name: cells.number_column(frame, other[name], source, table.label) for name in ("latitude", "longitude")},
+        frame.index,
+    )
+    place = (rows["latitude"].round(4).astype("str") + "," + rows["longitude"].round(4).astype("str")).fillna("")
+    rows["station"] = cells.text(frame, station) if station else place
+    [issued] = parse_instants(frame, [other["issued"]], zone, table.label, source.date_order)
+    rows["issued"] = issued
+
+    codes, texts = stamp_texts(frame, time)
+    stamps = times.parse_stamps(texts, zone, table.label, source.date_order)
+    offset = stamps.offset if open_meteo_offset is None else np.nan_to_num(stamps.offset, nan=open_meteo_offset)
+    first, second = (instant[codes] for instant in to_utc(stamps.wall, offset, zone))
+    seconds = np.where(rows.assign(stamp=codes).duplicated(["station", "issued", "stamp"]), second, first)
+    repeated = rows.assign(seconds=seconds).dropna(subset="seconds").duplicated(["station", "issued", "seconds"])
+    if repeated.sum() > max(0.3 * len(rows), 5):
+        raise InputError(
+            f"{table.label}, row {repeated.idxmax()}: this time, like many others, has several rows of weather. "
+            "Set `station`, or `issued` for forecasts, or add the clock's column to `time`."
+        )
+    unusable = ~((seconds >= EARLIEST_S) & (seconds < clock.now().timestamp() + 40 * DAY_S))
+    if len(frame) and unusable.all():
+        raise InputError(
+            f"{table.label}, row {frame.index[0]}, column {time[0]!r}: {texts[codes[0]]!r} is not a "
+            "usable time, nor is any other."
+        )
+    findings.reject(
+        table.label, frame.index[unusable], time[0], texts[codes[unusable]], "weather without a usable time"
+    )
+    interval_s = usual_gap_s(seconds, pd.factorize(rows["station"])[0]) or HOUR_S
+    rows = rows.assign(time=as_times(np.where(unusable, np.nan, seconds)), interval_s=min(interval_s, DAY_S))
+
+    for name, target in COLUMNS.items():
+        rows[target] = np.nan
+        if name in quantities:
+            rows[target] = _values(frame, *quantities[name], target, interval_s, source, table.label, findings)
+    rows = rows[~unusable]
+    if open_meteo_offset is not None or source.stamps == "end" or (source.stamps is None and stamps.ends_interval):
+        # These amounts fell in the interval before their stamp. A temperature is of the moment.
+        amounts = rows.drop(columns="temperature_c").assign(time=rows["time"] - pd.Timedelta(seconds=interval_s))
+        rows = pd.concat([rows.drop(columns=["precipitation_mm", "snowfall_cm"]), amounts])
+    return (
+        rows.dropna(subset=list(COLUMNS.values()), how="all")
+        .groupby(["station", "time", "issued"], dropna=False, as_index=False)
+        .last()
+    )
+
+
+def split_unit(column: str) -> tuple[str, str | None]:
+    """`rain (mm)` is rain in mm."""
+    name, _, last = plain(column).rpartition("_")
+    return (name, UNITS[last]) if name and last in UNITS else (plain(column), None)
+
+
+def _quantity(table: Table, source: WeatherSource, name: str) -> tuple[str, str] | None:
+    by_name = {split_unit(column)[0]: column for column in reversed(table.columns)}
+    given = getattr(source, name)
+    column = table.column(given, name) if given else next((by_name[n] for n in NAMES[name] if n in by_name), None)
+    if column is None:
+        return None
+    unit = getattr(source, f"{name}_unit") or split_unit(re.sub(r"(?i)/\s*h\)?$", "", column))[1]
+    allowed = ("C", "F", "K") if name == "temperature" else tuple(MILLIMETRES)
+    if unit is None and name == "temperature" and not given:
+        return None  # the model does without it
+    if unit not in allowed:
+        raise InputError(
+            f"{table.label}: column {column!r} does not name its unit. Set {name}_unit to one of {', '.join(allowed)}."
+        )
+    return column, unit
+
+
+def _values(
+    frame: pd.DataFrame,
+    column: str,
+    unit: str,
+    target: str,
+    interval_s: int,
+    source: WeatherSource,
+    label: str,
+    findings: Findings,
+) -> Any:
+    read = cells.numbers(frame[column], source, f"{label}, column {column!r}")
+    read.check_mostly_read(frame[column], f"{label}, column {column!r}")
+    low, high = LIMITS[target]
+    if target == "temperature_c":
+        values = {"C": read.values, "F": (read.values - 32) / 1.8, "K": read.values - 273.15}[unit]
+    else:
+        values = read.values * MILLIMETRES[unit] / MILLIMETRES[target[-2:]]
+        high *= max(1, min(interval_s // HOUR_S, 6))
+    wrong = read.unreadable | (values < low) | (values > high)
+    findings.reject(label, frame.index[wrong], column, frame[column].to_numpy()[wrong], "impossible weather")
+    return np.where(wrong, np.nan, values).round(4)

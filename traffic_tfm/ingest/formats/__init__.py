@@ -1,0 +1,1 @@
+"""Files become tables, and their cells become text, numbers, times and shapes."""

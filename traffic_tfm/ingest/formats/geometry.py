@@ -1,0 +1,171 @@
+"""Geometry from vector files and from columns of tables, as longitude and latitude on WGS 84."""
+
+import json
+import warnings
+import zipfile
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import shapely
+from pyproj import CRS
+from pyproj.exceptions import CRSError
+
+from traffic_tfm.config import Located
+from traffic_tfm.errors import InputError
+from traffic_tfm.ingest.formats import cells, files
+from traffic_tfm.ingest.formats.opening import open_tables
+from traffic_tfm.ingest.formats.tables import Table, frame_table
+
+WGS84 = "EPSG:4326"
+LOCATED = files.TABLES | files.VECTOR
+
+Shapes = Any  # a NumPy array of shapely geometries and None
+
+
+@dataclass(frozen=True)
+class Features:
+    table: Table
+    shapes: gpd.GeoSeries | None = None  # by row; None for a plain table
+
+    def locate(self, columns: list[str | None], source: Located, zone: str | None) -> tuple[pd.DataFrame, Shapes]:
+        """The rows of `columns`, and the geometry of each. A table's repeated rows count once."""
+        if self.shapes is not None:
+            frame, shapes, crs = next(self.table.chunks()), self.shapes.to_numpy(), source.crs or self.shapes.crs
+        else:
+            names = ("geometry", "longitude", "latitude", "end_longitude", "end_latitude")
+            found = {name: self.table.optional(getattr(source, name), name) for name in names}
+            frame = self.table.distinct([*columns, *found.values()])
+            shapes, crs = _from_columns(frame, found, source, self.table.label), source.crs
+        return frame, _in_wgs84(shapes, crs, zone, self.table.label)
+
+
+def open_features(path: Path, source: Located, expected: Collection[str]) -> list[Features]:
+    with files.reading(path), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if not _is_vector(path):
+            return [Features(table) for table in open_tables(path, source, expected)]
+        if files.suffix(path.name) in files.PARQUET:
+            frame = gpd.read_parquet(path)
+        else:
+            address = _gdal_address(path)
+            layers = gpd.list_layers(address).dropna()["name"]
+            if len(layers) > 1 and not source.layer:
+                raise InputError(f"{path} has several layers: {', '.join(layers)}. Set `layer`.")
+            frame = gpd.read_file(address, layer=source.layer or next(iter(layers), None), datetime_as_string=True)
+    shapes = frame.geometry if isinstance(frame, gpd.GeoDataFrame) else None
+    properties = pd.DataFrame(frame if shapes is None else frame.drop(columns=shapes.name))
+    return [Features(frame_table(str(path), properties.reset_index(drop=properties.index.name is None)), shapes)]
+
+
+def _is_vector(path: Path) -> bool:
+    kind = files.suffix(path.name)
+    if kind in files.PARQUET:
+        return b"geo" in (pq.read_schema(path).metadata or {})
+    if kind == ".zip":
+        return _zipped_vector(path) is not None
+    if kind == ".json":
+        with files.members(path)[0].open() as stream:
+            return b'"Feature' in stream.read(100_000)
+    return kind not in files.TABLES
+
+
+def _zipped_vector(path: Path) -> str | None:
+    with zipfile.ZipFile(path) as archive:
+        files.check_archive(archive, str(path))
+        found = [n for n in archive.namelist() if files.suffix(n) in files.VECTOR and not n.startswith("__MACOSX")]
+    if len(found) > 1:
+        raise InputError(f"{path} holds several vector files: {', '.join(found)}. Unpack it and name one.")
+    return found[0] if found else None
+
+
+def _gdal_address(path: Path) -> str:
+    if path.suffix.lower() == ".zip":
+        return f"/vsizip/{path}/{_zipped_vector(path)}"
+    return f"/vsigzip/{path}" if path.suffix.lower() == ".gz" else str(path)
+
+
+def _from_columns(frame: pd.DataFrame, found: dict[str, str | None], source: Located, label: str) -> Shapes:
+    if column := found["geometry"]:
+        return np.array(
+            [_parse_shape(cell, f"{label}, row {row}, column {column!r}") for row, cell in frame[column].items()],
+            object,
+        )
+    x, y, end_x, end_y = (
+        cells.number_column(frame, found[name], source, label)
+        for name in ("longitude", "latitude", "end_longitude", "end_latitude")
+    )
+    shapes = np.full(len(frame), None, object)
+    placed = np.isfinite(x + y) & ((x != 0) | (y != 0))  # 0, 0 stands for "unknown"
+    line = placed & np.isfinite(end_x + end_y) & ((x != end_x) | (y != end_y))
+    shapes[placed] = shapely.points(x[placed], y[placed])
+    shapes[line] = shapely.linestrings(np.stack([x, y, end_x, end_y], 1)[line].reshape(-1, 2, 2))
+    return shapes
+
+
+def _parse_shape(cell: Any, where: str) -> Any:
+    text = str(cell).strip()
+    if pd.isna(cell) or text.lower() in cells.BLANKS:
+        return None
+    try:
+        if isinstance(cell, bytes):
+            return shapely.from_wkb(cell)
+        if text.startswith("{"):
+            return shapely.from_geojson(text)
+        if text[0].isalpha():
+            return shapely.from_wkt(text.split(";")[-1])
+        latitude, longitude = json.loads(f"[{text.strip('()[]')}]")
+        return shapely.Point(longitude, latitude)
+    except (ValueError, TypeError, shapely.errors.ShapelyError):
+        raise InputError(f'{where}: {text[:60]!r} is not WKT, WKB, GeoJSON or "latitude, longitude".') from None
+
+
+def _in_wgs84(shapes: Shapes, crs: Any, zone: str | None, label: str) -> Shapes:
+    try:
+        series = gpd.GeoSeries(shapely.force_2d(shapes), crs=CRS.from_user_input(crs or WGS84))
+    except CRSError:
+        raise InputError(f'{crs!r} is not a coordinate system. Write its code, such as crs = "EPSG:25833".') from None
+    shapes = series.to_crs(WGS84).to_numpy().copy()
+    shapes[shapely.is_empty(shapes)] = None
+    x, y = shapely.get_coordinates(shapes).T
+    outside = (np.abs(x) > 180) | (np.abs(y) > 90)
+    if 0 < outside.sum() < len(x) / 2:
+        raise InputError(
+            f"{label} has a point at latitude {y[outside][0]}, longitude {x[outside][0]}. Correct or remove it."
+        )
+    if len(x) and max(np.abs(x).max(), np.abs(y).max()) > 180:
+        raise InputError(
+            f"{label} has coordinates such as ({x[0]:.0f}, {y[0]:.0f}), which are not longitude and latitude. "
+            'Name their coordinate system, such as crs = "EPSG:25833".'
+        )
+    if len(x) and (np.abs(y).max() > 90 or _looks_swapped(float(np.median(x)), float(np.median(y)), zone)):
+        raise InputError(
+            f"{label}: latitude {np.median(y):.2f} and longitude {np.median(x):.2f} look swapped"
+            f"{f' for the time zone {zone}' if zone else ''}. Exchange `latitude` and `longitude`, or the file's axes."
+        )
+    return shapes
+
+
+def zone_at(longitude: float, latitude: float) -> str | None:
+    """The time zone on land at a point."""
+    import tzfpy  # slow to import
+
+    name = tzfpy.get_tz(longitude, latitude)
+    return name if name and not name.startswith("Etc/") else None
+
+
+def _looks_swapped(x: float, y: float, zone: str | None) -> bool:
+    def fits(longitude: float, latitude: float) -> bool:
+        found, day = zone_at(longitude, latitude), datetime(2024, 1, 15)
+        return found is not None and (
+            zone in (None, "UTC") or ZoneInfo(found).utcoffset(day) == ZoneInfo(zone).utcoffset(day)
+        )
+
+    return abs(x) <= 90 and not fits(x, y) and fits(y, x)

@@ -1,0 +1,48 @@
+"""A download folder often holds weather and site lists beside the readings. This tells the readings from the rest."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from traffic_tfm.config import ObservationSource
+from traffic_tfm.errors import InputError
+from traffic_tfm.ingest.proposal.names import measure_of
+from traffic_tfm.ingest.proposal.sample import first_table
+from traffic_tfm.ingest.readings.layouts import fits
+from traffic_tfm.task import HOUR_S
+
+MAX_OPENED = 60
+
+
+def by_header(paths: list[Path]) -> list[list[Path]]:
+    """The files in groups, the likeliest readings first: those that most files are like, and then the largest.
+
+    Of names that differ only in their digits, one file is opened.
+    """
+    by_name: dict[tuple[Path, str], list[Path]] = defaultdict(list)
+    for path in paths:
+        by_name[path.parent, re.sub(r"\d+", "", path.name)].append(path)
+    if not 1 < len(by_name) <= MAX_OPENED:
+        return [paths]
+    groups: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+    for alike in by_name.values():
+        groups[_columns(alike[0])] += alike
+    return sorted(groups.values(), key=lambda own: (len(own), sum(path.stat().st_size for path in own)), reverse=True)
+
+
+def misfits(groups: list[list[Path]], source: ObservationSource) -> list[Path]:
+    """The files of the later groups that lack the columns which `source` names, and name no measure.
+
+    Readings in another layout are not among them: those must stop the ingest, and not go missing.
+    """
+    if source.layout == "column-per-interval":  # whose columns fit only at the right step, which is not yet known
+        source = source.model_copy(update={"layout": "column-per-segment", "columns": []})
+    others = [group for group in groups[1:] if not any(map(measure_of, _columns(group[0])))]
+    return [path for group in others if not fits(group[0], source, HOUR_S) for path in group]
+
+
+def _columns(path: Path) -> tuple[str, ...]:
+    try:
+        return tuple(first_table(path).columns)
+    except InputError:  # reading it says why
+        return ()

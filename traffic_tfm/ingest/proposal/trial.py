@@ -1,0 +1,74 @@
+"""Reads the first rows with the proposed settings, to find the step and the date order and to show the result."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+
+from traffic_tfm.config import Config, ObservationSource
+from traffic_tfm.ingest.findings import Findings
+from traffic_tfm.ingest.formats import times
+from traffic_tfm.ingest.formats.opening import open_tables
+from traffic_tfm.ingest.formats.tables import Table
+from traffic_tfm.ingest.formats.time_columns import stamp_texts
+from traffic_tfm.ingest.readings.intervals import usual_gap_s
+from traffic_tfm.ingest.readings.layouts import Layout, expected_columns, is_interval_name
+from traffic_tfm.ingest.readings.staging import Staging
+from traffic_tfm.instants import to_utc
+from traffic_tfm.task import DAY_S
+
+FILES_TRIED = 40
+
+
+def tables(paths: list[Path], source: ObservationSource) -> Iterator[Table]:
+    return (table for path in paths[:FILES_TRIED] for table in open_tables(path, source, expected_columns(source)))
+
+
+def head(table: Table) -> Table:
+    chunks = list(islice(table.chunks(), 1))
+    return replace(table, _chunks=lambda: iter(chunks))
+
+
+def first_stamps(paths: list[Path], source: ObservationSource, zone: str) -> times.Stamps:
+    """Reads on, through later rows and files, for as long as the date order is open."""
+    seen: pd.Index[str] = pd.Index([], dtype="str")
+    failure = None
+    for table in tables(paths, source):
+        columns = [table.column(name, "time") for name in source.time]
+        for chunk in table.chunks():
+            seen = seen.append(stamp_texts(chunk, columns)[1]).unique()
+            try:
+                return times.parse_stamps(seen, zone, table.label, source.date_order)
+            except times.DateOrderError as error:
+                failure = failure or error
+    if failure:
+        raise failure
+    return times.parse_stamps(seen, zone, "")
+
+
+def find_step(paths: list[Path], source: ObservationSource, zone: str) -> int | None:
+    """The usual gap between one segment's readings."""
+    instants, series = [], []
+    for table in tables(paths, source):
+        if source.layout == "column-per-interval":
+            minutes, rest = divmod(DAY_S // 60, sum(map(is_interval_name, table.columns)))
+            return minutes * 60 if not rest and 60 % minutes == 0 else None
+        for raw in islice(Layout(table, source, 60, Findings()).rows(), 1):
+            stamps = times.parse_stamps(raw.stamp[1], zone, table.label, source.date_order)
+            instants.append(to_utc(stamps.wall, stamps.offset, zone)[0][raw.stamp[0]])
+            series.append(pd.Series(raw.segment[1][raw.segment[0]]))
+        if instants and (gap := usual_gap_s(np.concatenate(instants), pd.factorize(pd.concat(series))[0])):
+            return gap
+    return None
+
+
+def first_rows(paths: list[Path], source: ObservationSource, config: Config) -> pd.DataFrame:
+    with TemporaryDirectory() as scratch:
+        staging = Staging(source, config, Path(scratch), Findings())
+        staging.read_table(head(next(tables(paths, source))))
+        staging.settle()
+        return next(staging.slices(), pd.DataFrame(columns=["segment_id", "time"]))

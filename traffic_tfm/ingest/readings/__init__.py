@@ -1,0 +1,1 @@
+"""Tables of readings become one checked row for each segment and interval."""

@@ -1,0 +1,84 @@
+"""A file's distinct stamps become the starts of intervals, in UTC."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from traffic_tfm import clock
+from traffic_tfm.ingest.formats.times import Stamps
+from traffic_tfm.instants import Seconds, as_seconds, as_times, to_utc
+from traffic_tfm.task import DAY_S, HOUR_S
+
+EARLIEST_S = 631_152_000  # 1990
+
+
+@dataclass(frozen=True)
+class Intervals:
+    first: Seconds  # NaN where the stamp is rejected
+    second: Seconds  # later than `first` only for a clock time that autumn repeats
+    reasons: dict[str, NDArray[np.bool_]]
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """A live batch is too small to show its own strays, and one sensor's wrong clock must not move the origin."""
+
+    ahead_s: float = HOUR_S
+    stored_from_s: float = 0
+
+    @classmethod
+    def of_feed(cls, stored_from: pd.Timestamp) -> "Bounds":
+        return cls(120, stored_from.timestamp() if pd.notna(stored_from) else 0)
+
+
+def to_intervals(
+    stamps: Stamps, rows: NDArray[np.int64], zone: str, step_s: int, ends: bool, bounds: Bounds | None = None
+) -> Intervals:
+    """`rows` counts the rows that bear each stamp."""
+    bounds = bounds or Bounds()
+    first, second = to_utc(stamps.wall, stamps.offset, zone)
+    if ends:
+        # At a clock change an interval's end has two names: by the old clock and by the new.
+        by_old = [instant + 1 for instant in to_utc(stamps.wall - 1, stamps.offset, zone)]
+        padding = np.isnan(by_old[0]) & np.isin(first, by_old[0][np.isnan(first) & (rows > 0)])
+        first, second = np.where(padding, np.nan, np.fmin(first, by_old[0])), np.fmax(second, by_old[1])
+    first, second = (_interval_start(instant, zone, step_s, ends) for instant in (first, second))
+    reasons = {
+        "time not understood": np.isnan(stamps.wall),
+        "a local time that the clock change skips": np.isnan(first) & ~np.isnan(stamps.wall),
+        "time in the future": first > clock.now().timestamp() + bounds.ahead_s,
+        "time before 1990": first < EARLIEST_S,
+    }
+    first[np.any(list(reasons.values()), axis=0)] = np.nan
+    reasons["a stray time, over a year from the rest"] = stray = _strays(first, rows, bounds.stored_from_s)
+    first[stray] = np.nan
+    return Intervals(first, second, reasons)
+
+
+def _interval_start(instant: Seconds, zone: str, step_s: int, ends: bool) -> Seconds:
+    """Intervals follow the local clock, unless the stamps lie exactly on UTC's (they differ at +05:30)."""
+    offset = as_seconds(as_times(instant).tz_convert(zone).tz_localize(None)) - instant
+    phase = np.where(instant % step_s == 0, 0, -offset % step_s)
+    jitter = min(step_s / 10, 30)
+    steps = np.ceil((instant - phase - jitter) / step_s) - 1 if ends else (instant - phase + jitter) // step_s
+    return np.asarray(steps * step_s + phase)
+
+
+def _strays(starts: Seconds, rows: NDArray[np.int64], stored_from_s: float) -> NDArray[np.bool_]:
+    """Stamps of under a day's span, far from any others: a mistyped year."""
+    stamps = pd.DataFrame({"start": starts, "rows": rows}).dropna().sort_values("start")
+    groups = stamps.groupby((stamps["start"].diff() > 360 * DAY_S).cumsum())
+    brief = groups["start"].transform("max") - groups["start"].transform("min") < DAY_S
+    few = groups["rows"].transform("sum") < 0.2 * stamps["rows"].sum()
+    stray = brief & (few | (stamps["start"] < stored_from_s - 360 * DAY_S))
+    return np.isin(np.arange(len(starts)), stamps.index[stray])
+
+
+def usual_gap_s(instants: Seconds, series: NDArray[np.integer] | None = None) -> int | None:
+    """The most common gap between the readings of one series, to the minute."""
+    frame = pd.DataFrame({"series": 0 if series is None else series, "instant": instants}).dropna().drop_duplicates()
+    gaps = frame.sort_values("instant").groupby("series")["instant"].diff().dropna()
+    gaps = gaps.where(gaps < 45, (gaps / 60).round() * 60)
+    return int(gaps.mode().min()) if len(gaps) else None

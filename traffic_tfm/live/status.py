@@ -1,0 +1,44 @@
+"""The state of a project, from its store and its local files alone."""
+
+import pandas as pd
+
+from traffic_tfm import clock
+from traffic_tfm.live.accuracy import Accuracy
+from traffic_tfm.task import format_duration
+from traffic_tfm.workspace import Workspace
+
+LIVE_SCORES = ("scored", "mae", "weekly_profile_mae", "skill", "coverage_80", "coverage_90")
+
+
+def status(workspace: Workspace) -> pd.DataFrame:
+    rows = []
+    for task in workspace.config.select_tasks():
+        readings = workspace.store.readings.summary(task.measure)
+        _, run = workspace.store.runs.find(task.name) or (None, None)
+        last, scores = readings["last"].max(), Accuracy.of(workspace, task).overall()
+        rows.append(
+            {
+                "task": task.name,
+                "measure": task.measure,
+                "step": format_duration(task.step_s),
+                "horizon": format_duration(task.horizon_s),
+                "segments": len(readings),
+                "first_reading": readings["first"].min(),
+                "last_reading": last,
+                "feed_age_s": max((clock.now() - last).total_seconds() - workspace.config.step, 0)
+                if len(readings)
+                else None,
+                "model_version": workspace.serving_card(task).get("version"),
+                "forecast_origin": run.origin if run else pd.NaT,
+                "stale": run.is_stale(task.step_s) if run else None,
+            }
+            | {name: scores.get(name) for name in LIVE_SCORES}
+        )
+    return pd.DataFrame(rows).set_index("task")
+
+
+def report_to_mlflow(workspace: Workspace) -> None:
+    failures = {f"failures/{job}": float(count) for job, count in workspace.store.jobs.health()["failures"].items()}
+    for name, row in status(workspace).iterrows():
+        own = row[["feed_age_s", *LIVE_SCORES]].dropna().astype(float).to_dict()
+        workspace.tracker.log_live(str(name), {str(metric): value for metric, value in own.items()} | failures)

@@ -1,0 +1,63 @@
+"""Keeps the store small and quick. Readings and scores stay for good; runs and records of work expire."""
+
+import shutil
+import time
+from pathlib import Path
+
+import pandas as pd
+
+from traffic_tfm import clock
+from traffic_tfm.live.scoring import score_live
+from traffic_tfm.store.locks import lease_table
+from traffic_tfm.store.tables import literal
+from traffic_tfm.task import DAY_S
+from traffic_tfm.workspace import Workspace
+
+RECEIPTS_KEPT = pd.Timedelta(days=30)
+COPIES_KEPT_S = 60 * DAY_S  # of models that do not serve, which MLflow still has
+SMALL_RUN_BYTES = 1 << 20  # larger runs keep their own file, which makes one quick to read
+LOCKS = ("ingest", "runs", "scores", "jobs")
+
+
+def compact(workspace: Workspace) -> int:
+    """Returns how many small files were merged. It is safe beside writers and readers."""
+    store, now, merged = workspace.store, clock.now(), 0
+    for task in workspace.config.select_tasks():
+        unused = [copy for copy in workspace.model_copies(task) if copy.name != workspace.serving(task)]
+        _remove_old([*unused, *workspace.model_folder(task, "checkpoints").glob("*/")], COPIES_KEPT_S)
+        if store.runs.find(task.name):
+            score_live(workspace, task)  # before its runs expire
+            store.runs.expire(
+                task.name, now - pd.Timedelta(seconds=task.horizon_s + workspace.config.schedule.keep_runs)
+            )
+            with store.lock("scores"):
+                store.scores.fold(task.name)
+    store.jobs.expire(now)
+    with store.lock():
+        store.readings.extents.drop_if_ahead()
+        store.receipts.delete(f"received < {literal(now.floor('D') - RECEIPTS_KEPT)}")
+        _remove_old(list(workspace.folder.glob(".staging-*")), DAY_S)  # of an ingest that was killed
+    inputs = (
+        store.readings.table,
+        store.readings.files,
+        store.readings.lanes,
+        store.rejected,
+        store.receipts,
+        *store.surroundings,
+    )
+    for lock, tables in zip(LOCKS, (inputs, [store.runs.index], [store.scores.table], [store.jobs.table]), strict=True):
+        for table in tables:
+            with store.lock(lock):  # a table's version is the next row's sequence, so no commit may come between
+                merged += table.compact()
+    with store.lock():
+        store.readings.save_summary()
+    for name in (*LOCKS, *(f"job-{job}" for job in store.jobs.health().index)):
+        lease_table(store.root, name).vacuum()
+    with store.lock("runs"):
+        return merged + store.runs.rows.compact(SMALL_RUN_BYTES)
+
+
+def _remove_old(folders: list[Path], age_s: float) -> None:
+    for folder in folders:
+        if time.time() - folder.stat().st_mtime > age_s:
+            shutil.rmtree(folder)

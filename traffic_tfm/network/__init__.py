@@ -1,1 +1,0 @@
-"""Geometry: tiles, links between segments, snapping."""

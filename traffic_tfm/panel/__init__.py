@@ -1,0 +1,1 @@
+"""Tidy frames become a (time, segment) panel, from which windows are cut. It knows no store."""

@@ -1,0 +1,105 @@
+"""Tidy frames become a panel."""
+
+from dataclasses import dataclass
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from traffic_tfm.instants import as_seconds
+from traffic_tfm.panel.day_flags import DAY_FLAGS
+from traffic_tfm.panel.days import Calendar
+from traffic_tfm.panel.grid import Grid
+from traffic_tfm.panel.panel import ROAD_ATTRIBUTES, Panel, lag_days
+from traffic_tfm.panel.weather_and_works import weather_on_grid, works_on_grid
+from traffic_tfm.roads.space import centres_m
+from traffic_tfm.roads.tiles import make_tiles
+from traffic_tfm.task import DAY_S, Task
+
+# OpenStreetMap's words, from the largest roads down. A number, such as a functional class, counts as it is.
+ROAD_CLASSES = {
+    "motorway|freeway|interstate": 1,
+    "trunk|expressway": 2,
+    "primary|arterial": 3,
+    "secondary|collector": 4,
+    "tertiary": 5,
+    "residential|local|service|unclassified": 6,
+}
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """Everything but the readings."""
+
+    zone: str
+    calendar: Calendar
+    segments: gpd.GeoDataFrame
+    links: pd.DataFrame
+    weather: pd.DataFrame
+    stations: pd.DataFrame  # all that ever had precipitation, so that the choice does not depend on the span loaded
+    future_weather: bool
+    events: pd.DataFrame
+    has_events: bool
+
+
+def build_panel(
+    task: Task, grid: Grid, segment_ids: "pd.Index[str]", values: NDArray[np.float32], around: Surroundings
+) -> Panel:
+    """`segment_ids` are sorted, so that the order of files and rows changes nothing."""
+    segments = around.segments.set_index("segment_id").reindex(segment_ids)
+    centres = centres_m(segments.geometry)
+    links = np.stack([segment_ids.get_indexer(pd.Index(around.links[end])) for end in ("from_id", "to_id")], 1)
+    tiles, core = make_tiles(centres, links[(links >= 0).all(1)])
+    attributes = segments.assign(road_class=_road_class(segments["road_class"]))[list(ROAD_ATTRIBUTES)]
+
+    local, wall = _local_clock(grid, around.zone)
+    weather, weather_ahead = weather_on_grid(
+        around.weather, around.stations, segment_ids, centres, grid, around.future_weather
+    )
+    return Panel(
+        task=task,
+        start_s=grid.start_s,
+        segment_ids=segment_ids.tolist(),
+        values=torch.from_numpy(values),
+        tiles=torch.from_numpy(tiles),
+        core=torch.from_numpy(core),
+        attributes=torch.tensor(attributes.to_numpy(np.float32)),
+        minute_of_day=torch.tensor(wall % DAY_S // 60),
+        weekday=torch.tensor(local.day_of_week.to_numpy(np.int64)),
+        **day_columns(grid, around.zone, around.calendar),
+        earlier=torch.from_numpy(_same_clock_earlier(wall, lag_days(task))),
+        weather=weather,
+        works=works_on_grid(around.events, segment_ids, grid, around.has_events),
+        weather_ahead=weather_ahead,
+    )
+
+
+def _local_clock(grid: Grid, zone: str) -> tuple[pd.DatetimeIndex, NDArray[np.int64]]:
+    local = grid.times().tz_convert(zone).tz_localize(None)
+    return local, as_seconds(local).astype(np.int64)
+
+
+def day_columns(grid: Grid, zone: str, calendar: Calendar) -> dict[str, torch.Tensor]:
+    """The fields of a panel that its calendar decides."""
+    local, wall = _local_clock(grid, zone)
+    days = calendar.describe(local.min().date(), local.max().date()).iloc[wall // DAY_S - wall.min() // DAY_S]
+    flags = torch.tensor(days[list(DAY_FLAGS)].to_numpy(bool)).contiguous()
+    return {"day_kind": torch.tensor(days["kind"].to_numpy(np.int8)), "day_flags": flags}
+
+
+def _same_clock_earlier(wall: NDArray[np.int64], days: int) -> NDArray[np.int64]:
+    """Of a clock time that autumn repeats, the first counts; one that spring skips gives -1."""
+    clocks, first = np.unique(wall, return_index=True)
+    wanted = wall - np.arange(1, days + 1)[:, None] * DAY_S
+    place = clocks.searchsorted(wanted)
+    return np.ascontiguousarray(np.where(clocks[place] == wanted, first[place], -1).T)
+
+
+def _road_class(names: "pd.Series[str]") -> "pd.Series[float]":
+    text = names.astype("str").str.lower()
+    rank = pd.to_numeric(text, errors="coerce").where(lambda number: number >= 0)
+    for words, value in ROAD_CLASSES.items():
+        rank = rank.mask(rank.isna() & text.str.contains(words), value)
+    return rank

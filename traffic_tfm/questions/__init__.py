@@ -1,0 +1,1 @@
+"""What people ask of a forecast: what if, why, which alerts, and which route."""

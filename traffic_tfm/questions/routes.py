@@ -1,0 +1,164 @@
+"""Travel times through a stored run: each segment counts with its forecast for the moment at which it is reached."""
+
+import heapq
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import shapely
+
+from traffic_tfm.errors import InputError, NotFoundError
+from traffic_tfm.roads.graph import Point, Roads
+from traffic_tfm.store.runs import Run, RunInfo
+
+M_PER_S = {"km/h": 1 / 3.6, "mph": 0.44704, "m/s": 1.0}
+SECONDS = {"s": 1.0, "min": 60.0}
+CRAWL_M_PER_S = 0.8  # a forecast of zero would never arrive
+
+Part = tuple[int, float, float]  # a road, and the shares of its length at which it is entered and left
+
+
+class NoRouteError(NotFoundError):
+    """No open road leads there."""
+
+
+@dataclass(frozen=True)
+class Trip:
+    info: RunInfo
+    departure: pd.Timestamp
+    legs: pd.DataFrame  # segment_id, enters, seconds, length_m, degraded
+    range_s: tuple[float, float]  # an 80% interval
+    line: shapely.MultiLineString
+
+    @property
+    def seconds(self) -> float:
+        return float(self.legs["seconds"].sum())
+
+    @property
+    def length_m(self) -> float:
+        return float(self.legs["length_m"].sum())
+
+    @property
+    def arrival(self) -> pd.Timestamp:
+        return self.departure + pd.Timedelta(seconds=round(self.seconds))
+
+
+class Router:
+    correlation = 0.05  # between the errors on a route's segments; chosen on a validation span by benchmarks.advice
+
+    def __init__(self, roads: Roads, run: Run, step_s: int) -> None:
+        info = run.info
+        if info.measure not in ("speed", "travel_time"):
+            raise InputError(
+                f"Routes need a task that forecasts speed or travel time, and {info.task!r} has {info.measure}. "
+                "Add one under [[tasks]], and run `traffic-tfm run`."
+            )
+        if info.unit not in M_PER_S | SECONDS:
+            example = "km/h" if info.measure == "speed" else "s"
+            raise InputError(
+                f'Routes need the unit. Add units = {{ {info.measure} = "{example}" }} under [[observations]], '
+                "ingest, and forecast again."
+            )
+        self.roads, self.origin, self._step_s, self._steps = roads, info.origin, step_s, run.steps
+        place = pd.Index(run.rows["segment_id"][:: run.steps]).get_indexer(roads.ids)
+        values = run.rows[["q10", "q50", "q90"]].to_numpy().reshape(-1, run.steps, 3)[place]
+        if info.measure == "speed":
+            self._seconds = roads.length_m[:, None, None] / (values[..., ::-1] * M_PER_S[info.unit]).clip(CRAWL_M_PER_S)
+        else:
+            self._seconds = values * SECONDS[info.unit]
+        self.end = self.origin + pd.Timedelta(seconds=run.steps * step_s)
+        self._has_forecast, self._info = place >= 0, info
+        self._degraded = run.rows["degraded"].to_numpy().reshape(-1, run.steps)[place]
+        closed = run.closed.to_numpy().reshape(-1, run.steps)[place]
+        self._cost: list[list[float]] = np.where(
+            closed | (place < 0)[:, None], math.inf, self._seconds[..., 1]
+        ).tolist()
+
+    def along(self, segment_ids: Sequence[str], departure: pd.Timestamp) -> Trip:
+        places = self.roads.ids.get_indexer(pd.Index(list(segment_ids), dtype="str"))
+        for name, place in zip(segment_ids, places, strict=True):
+            if place < 0 or not self._has_forecast[place]:
+                raise NotFoundError(f"Segment {name!r} has no line or no forecast.")
+        for before, after in pairwise(places):
+            if not self.roads.joins(before, after):
+                raise InputError(
+                    f"Segment {self.roads.ids[after]!r} does not start where {self.roads.ids[before]!r} ends."
+                )
+        return self._trip([(int(place), 0.0, 1.0) for place in places], departure)
+
+    def fastest(self, start: Point, end: Point, departure: pd.Timestamp, avoid: Sequence[str] = ()) -> Trip:
+        """Dijkstra's search, with each road's cost taken at the time when it is entered."""
+        leaves, goals = self._offset_s(departure), dict(self.roads.near(end, self._has_forecast))
+        # An entry: when, which road (-1 for the goal), at what share of its length, and after which part.
+        queue = [(leaves, road, share, -1) for road, share in self.roads.near(start, self._has_forecast)]
+        driven: list[tuple[Part, int]] = []
+        entered, last = set(), self._steps - 1
+        if unknown := [name for name in avoid if name not in self.roads.ids]:
+            raise NotFoundError(f"Segment {unknown[0]!r} cannot be avoided, as it has no line. Check its id.")
+        barred = {self.roads.ids.get_loc(name) for name in avoid}
+        heapq.heapify(queue)
+        while queue:
+            now, road, share, before = heapq.heappop(queue)
+            if road < 0:
+                return self._trip(_unwound(driven, before), departure)
+            if not share:  # a road that was joined part of the way along may be needed again from its start
+                if road in entered:
+                    continue
+                entered.add(road)
+            cost = math.inf if road in barred else self._cost[road][min(int(now // self._step_s), last)]
+            for leave, onward in ((goals.get(road, -1), [-1]), (1.0, self.roads.following[road])):
+                if leave == share or (leave > share and cost < math.inf):
+                    driven.append(((road, share, leave), before))
+                    then = now + cost * (leave - share) if leave > share else now
+                    for following in onward:
+                        if following not in entered:
+                            heapq.heappush(queue, (then, following, 0.0, len(driven) - 1))
+        raise NoRouteError("No route leads there over open segments that have a forecast.")
+
+    def _offset_s(self, departure: pd.Timestamp) -> float:
+        offset_s = departure.timestamp() - self.origin.timestamp()
+        if not 0 <= offset_s < self._steps * self._step_s:
+            raise InputError(f"The departure lies outside {self._span()}.")
+        return offset_s
+
+    def _span(self) -> str:
+        return f"the forecast, which runs from {self.origin.isoformat()} to {self.end.isoformat()}"
+
+    def _trip(self, parts: list[Part], departure: pd.Timestamp) -> Trip:
+        leaves = now = self._offset_s(departure)
+        parts, legs, ranges = [part for part in parts if part[2] > part[1]], [], [np.zeros(3)]
+        for road, first, last in parts:
+            step = min(int(now // self._step_s), self._steps - 1)
+            if self._cost[road][step] == math.inf:
+                raise NoRouteError(f"Segment {self.roads.ids[road]!r} is closed when it is reached.")
+            ranges.append(self._seconds[road, step] * (last - first))
+            enters = departure + pd.Timedelta(seconds=round(now - leaves))
+            legs.append(
+                (
+                    self.roads.ids[road],
+                    enters,
+                    ranges[-1][1],
+                    self.roads.length_m[road] * (last - first),
+                    self._degraded[road, step],
+                )
+            )
+            now += ranges[-1][1]
+        if now > self._steps * self._step_s:
+            raise InputError(
+                f"The trip goes on past {self._span()}. Leave earlier, or use a task with a longer horizon."
+            )
+        gaps = np.diff(ranges, axis=1)
+        below, above = np.sqrt(self.correlation * gaps.sum(0) ** 2 + (1 - self.correlation) * (gaps**2).sum(0))
+        table = pd.DataFrame(legs, columns=["segment_id", "enters", "seconds", "length_m", "degraded"])
+        return Trip(self._info, departure, table, (now - leaves - below, now - leaves + above), self.roads.line(parts))
+
+
+def _unwound(driven: list[tuple[Part, int]], last: int) -> list[Part]:
+    parts = []
+    while last >= 0:
+        part, last = driven[last]
+        parts.append(part)
+    return parts[::-1]

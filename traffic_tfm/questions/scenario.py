@@ -1,0 +1,131 @@
+"""What if: other weather, a holiday, or works. The model reruns with changed inputs; it does not reroute traffic."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import date
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from traffic_tfm.errors import InputError, NotFoundError
+from traffic_tfm.forecasting.model import Model
+from traffic_tfm.panel.panel import Panel
+from traffic_tfm.panel.windows import KNOWN, SNOW_CM_PER_MM, Window, rain_mm_per_h
+
+Moment = pd.Timestamp | None
+
+
+@dataclass(frozen=True)
+class Weather:
+    """Everywhere, from `start` to `end`; by default over the whole horizon. What is None stays as forecast."""
+
+    rain_mm_per_h: float | None = None
+    snow_cm_per_h: float | None = None
+    start: Moment = None
+    end: Moment = None
+
+    def __post_init__(self) -> None:
+        rates = [rate for rate in (self.rain_mm_per_h, self.snow_cm_per_h) if rate is not None]
+        if not rates or not all(0 <= rate <= 300 for rate in rates):
+            raise InputError("Give the scenario's weather a rate of rain or of snow, from 0 to 300.")
+
+
+@dataclass(frozen=True)
+class Works:
+    segment_id: str
+    impact: float = 0.5  # the share of the road taken; 1 is a closure
+    start: Moment = None
+    end: Moment = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.impact <= 1:
+            raise InputError("The impact of works is the share of the road taken: above 0, and 1 for a closure.")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    weather: Weather | None = None
+    holidays: tuple[date, ...] = ()  # local days
+    works: tuple[Works, ...] = ()
+
+    def check(self, panel: Panel, origin: int, zone: str) -> None:
+        """A change that cannot reach the forecast is refused, so that it does not pass as having no effect."""
+        if self == Scenario():
+            raise InputError("The scenario changes nothing. Give it weather, a holiday or works.")
+        first, last = (pd.Timestamp(panel.time(origin + n)).tz_convert(zone) for n in (0, panel.task.horizon - 1))
+        span = f"the forecast, whose steps start from {first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} local time"
+        for day in self.holidays:
+            if not first.date() <= day <= last.date():
+                raise InputError(f"The holiday {day} lies outside {span}.")
+        days = pd.date_range(first, periods=panel.task.horizon, freq=f"{panel.task.step_s}s").date
+        if already := set(days[panel.flag("holiday")[origin : origin + len(days)].numpy()]) & set(self.holidays):
+            raise InputError(f"{min(already)} is a holiday already. An explanation shows its effect.")
+        for change in filter(None, (self.weather, *self.works)):
+            if not _during(change, panel, origin).any():
+                raise InputError(
+                    f"The scenario's {type(change).__name__.lower()} from {change.start} to {change.end} "
+                    f"lies outside {span}."
+                )
+        if unknown := {works.segment_id for works in self.works}.difference(panel.segment_ids):
+            raise NotFoundError(f"The works lie on {min(unknown)!r}, which has no {panel.task.measure} readings.")
+
+    def apply(self, window: Window, panel: Panel, origin: int, members: Tensor) -> Window:
+        """Weather and works. Holidays change which earlier days are read, so they come in with the panel."""
+        known = window.known.clone()
+        if weather := self.weather:
+            steps = _during(weather, panel, origin)
+            before = known[:, steps]
+            rain, snow = rain_mm_per_h(before), before[..., KNOWN.index("snowfall_cm_per_h")]
+            if weather.rain_mm_per_h is not None:
+                rain = torch.full_like(rain, weather.rain_mm_per_h)
+            if weather.snow_cm_per_h is not None:
+                snow = torch.full_like(snow, weather.snow_cm_per_h)
+            rates = torch.stack([rain + snow / SNOW_CM_PER_MM, snow, torch.ones_like(rain)], -1)
+            known[:, steps, :, : KNOWN.index("works")] = rates
+        for works in self.works:
+            hit = (
+                _during(works, panel, origin)[:, None] & (members == panel.segment_ids.index(works.segment_id))[:, None]
+            )
+            for name, value in (("works", works.impact), ("closed", float(works.impact == 1))):
+                channel = known[..., KNOWN.index(name)]
+                channel[hit] = channel[hit].clamp_min(value)
+        return replace(window, known=known)
+
+    def doubts(self, model: Model) -> Iterator[tuple[str | None, str]]:
+        """Where the scenario leaves what training showed: the input, if it was never seen at all, and in words."""
+        seen, impacts = model.seen, [works.impact for works in self.works]
+        rain, snow = (self.weather.rain_mm_per_h, self.weather.snow_cm_per_h) if self.weather else (None, None)
+        asked = {
+            "rain": rain,
+            "snow": None if snow == 0 and rain is not None else snow,
+            "holidays": 1 if self.holidays else None,
+            "works": max((impact for impact in impacts if impact < 1), default=None),
+            "closures": 1 if 1 in impacts else None,
+        }
+        for name, value in asked.items():
+            if value is not None and not seen.get(name):
+                yield name, f"Model {model.version} never saw {name} in training, so it cannot tell the effect."
+            elif value is not None and value > seen[name]:
+                yield (
+                    None,
+                    f"Training showed {name} of {seen[name]:.3g} at most, so the effect of {value:g} is a guess.",
+                )
+        if 1 in impacts:
+            yield None, "A closure is a rule: the segment is marked closed. The model does not reroute its traffic."
+
+
+def parse_day(day: str | date) -> date:
+    try:
+        return date.fromisoformat(str(day))
+    except ValueError:
+        raise InputError(f"{day!r} is not a day. Write it as 2025-03-31.") from None
+
+
+def _during(change: Weather | Works, panel: Panel, origin: int) -> Tensor:
+    """H: the steps that it touches."""
+    start_s = panel.time_s(origin + torch.arange(panel.task.horizon))
+    begins, ends = (
+        int(time.timestamp()) if time else limit for time, limit in ((change.start, -(2**62)), (change.end, 2**62))
+    )
+    return (start_s + panel.task.step_s > begins) & (start_s < ends) & (begins < ends)

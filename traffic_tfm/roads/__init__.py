@@ -1,0 +1,1 @@
+"""Geometry: tiles, links between segments, snapping, and the graph for routes."""

@@ -1,1 +1,0 @@
-"""Tidy frames become a (time, segment) panel, from which windows are cut."""

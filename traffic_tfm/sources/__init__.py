@@ -1,1 +1,0 @@
-"""Files and services become tidy frames."""

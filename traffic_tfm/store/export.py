@@ -1,0 +1,96 @@
+"""What the store holds, in the tidy layout."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import geopandas as gpd
+import pandas as pd
+
+from traffic_tfm import outputs
+from traffic_tfm.errors import InputError, suggest
+from traffic_tfm.panel.history import History
+from traffic_tfm.prefetch import prefetched
+from traffic_tfm.saving import replacing
+from traffic_tfm.store.readings import VALUES, keys
+from traffic_tfm.store.store import Store
+from traffic_tfm.workspace import Workspace
+
+KINDS = ("observations", "segments", "links", "weather", "events", "calendars", "rejected", "sequences")
+
+
+def observations(
+    store: Store, start: pd.Timestamp | None = None, stop: pd.Timestamp | None = None
+) -> Iterator[pd.DataFrame]:
+    """By time and segment, in slices, with a column for each measure that the store has."""
+    counts = store.readings.table.query(f"SELECT {', '.join(f'count({name}) AS {name}' for name in VALUES)} FROM t")
+    if counts is None:
+        raise InputError("The store has no readings. Run `traffic-tfm ingest`.")
+    values = [name for name, count in counts.to_pylist()[0].items() if count]
+    yield store.readings.table.empty()[["segment_id", "time", *values]]
+    yield from prefetched(map(_in_order, store.readings.slices(values, start, stop)))
+
+
+def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
+    ids, codes = rows["segment_id"].cat.categories, rows["segment_id"].cat.codes.to_numpy()
+    order = keys(codes, rows["time"]).argsort()
+    return rows.take(order).assign(segment_id=ids.take(codes[order])).reset_index(drop=True)
+
+
+def segments(store: Store) -> gpd.GeoDataFrame:
+    """Every id with a description or a reading. Attributes that no segment has are left out."""
+    described = store.geo_segments().set_index("segment_id")
+    rows = described.reindex(described.index.union(store.readings.summary().index)).reset_index()
+    return rows[[name for name in rows if name in ("segment_id", "geometry") or rows[name].notna().any()]]
+
+
+def weather(store: Store) -> pd.DataFrame:
+    rows = store.weather().drop(columns="interval_s")
+    rows["station"] = rows["station"].replace("", None)
+    return rows[["time", *(name for name in rows if name != "time" and rows[name].notna().any())]]
+
+
+def export(workspace: Workspace, kind: str, path: Path, task: str | None) -> None:
+    store = workspace.store
+    if kind not in KINDS:
+        raise InputError(f"Cannot export {kind!r}. {suggest(kind, KINDS)}")
+    formats = {"sequences": (), "segments": outputs.TABULAR + outputs.SPATIAL}
+    outputs.check_output(path, formats.get(kind, outputs.TABULAR))
+    if kind == "sequences":
+        _export_sequences(workspace, path, task)
+    elif kind == "segments":
+        _export_segments(segments(store), path)
+    else:
+        tables: dict[str, Callable[[], pd.DataFrame]] = {
+            "links": store.links.read,
+            "weather": partial(weather, store),
+            "events": store.all_events,
+            "calendars": store.special_days.read,
+            "rejected": store.rejected.read,
+        }
+        frames = [tables[kind]()] if kind in tables else observations(store)
+        with outputs.table_writer(path) as write:
+            for frame in frames:
+                write(frame)
+
+
+def _export_segments(rows: gpd.GeoDataFrame, path: Path) -> None:
+    if path.suffix.lower() == ".parquet":
+        with replacing(path) as part:
+            rows.to_parquet(part)
+    else:
+        flat = (
+            rows.to_wkt(rounding_precision=-1)
+            if path.suffix.lower() == ".csv"
+            else pd.DataFrame(rows.drop(columns="geometry"))
+        )
+        outputs.write_frame(flat, path, rows)
+
+
+def _export_sequences(workspace: Workspace, path: Path, name: str | None) -> None:
+    from traffic_tfm.panel.load import load_panel  # these import torch, which the other exports do without
+    from traffic_tfm.training.portable import save_sequences
+
+    histories = [History.of(workspace.store, workspace.config, task) for task in workspace.config.select_tasks(name)]
+    with replacing(path) as part:
+        save_sequences(part, [(load_panel(history), history.sequence) for history in histories])

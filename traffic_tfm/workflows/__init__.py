@@ -1,1 +1,0 @@
-"""The use cases behind `Project`: initialise, ingest, train, backtest, forecast, export."""
