@@ -300,7 +300,8 @@ app.add_typer(questions.app)
 def main() -> None:
     atexit.register(gc.freeze)  # a last collection of torch's and MLflow's objects takes up to a second
     try:
-        app(prog_name="traffic-tfm")
+        # Patterns are saved in traffic.toml as they are typed, so that files which come later match them too.
+        app(prog_name="traffic-tfm", windows_expand_args=False)
     except (TrafficError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1 if isinstance(error, UnavailableError | StoppedError | OSError) else 2)

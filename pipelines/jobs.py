@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 import pandas as pd
 
 from traffic_tfm import Project, TrafficError, clock
+from traffic_tfm.errors import BusyError
 from traffic_tfm.progress import say
-from traffic_tfm.store.locks import BusyError
 
 FIRST_RETRY_S = 10
 

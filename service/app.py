@@ -6,7 +6,6 @@ from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
-from fastapi.staticfiles import StaticFiles
 
 from traffic_tfm import Project
 from traffic_tfm.tracking.serving import watching_registry
@@ -16,6 +15,7 @@ from .problems import PROBLEM, add_problem_handlers
 from .routes import advice, feed, forecasts, health, network, ogc, page
 from .security import Access, Guard
 from .state import State
+from .static_files import PageFiles
 
 
 def create_app(project: Project, host: str = "127.0.0.1") -> FastAPI:
@@ -42,5 +42,5 @@ def create_app(project: Project, host: str = "127.0.0.1") -> FastAPI:
     app.include_router(health.probes)
 
     app.include_router(page.pages)
-    app.mount("/static", StaticFiles(directory=page.STATIC))
+    app.mount("/static", PageFiles(directory=page.STATIC))
     return app

@@ -5,7 +5,7 @@ import pytest
 from tests.making import empty, make_panel, noise, readings
 from traffic_tfm import InputError
 from traffic_tfm.panel.days import Calendar
-from traffic_tfm.store.store import SPECIAL_DAYS
+from traffic_tfm.tidy import SPECIAL_DAYS
 
 
 def days_with(flag, country, first, last, special=None):

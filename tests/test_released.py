@@ -53,7 +53,8 @@ def test_the_store_opens_whole_and_its_files_count_as_read(project, tmp_path):
         project.export(kind, tmp_path / "now.csv")
         expected = pd.read_csv(project.folder / "expected" / f"{kind}.csv")
         pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "now.csv"), expected, obj=kind)
-    corrected = project.observations().query("segment_id == 'B2-B3' and time == '2024-06-12T05:00Z'")
+    readings = project.observations().set_index(["segment_id", "time"])
+    corrected = readings.loc[[("B2-B3", pd.Timestamp("2024-06-12T05:00Z"))]]
     assert corrected["speed"].tolist() == [41.5]
     assert_as_released(project.stored_forecast())
     assert_as_released(project.stored_forecast(origin="2024-06-12T05:00Z"), "first run.csv")

@@ -264,6 +264,18 @@ class Map(Settings):
     drive_on: Literal["right", "left"] = "right"
 
 
+class Training(Settings):
+    """What is left out follows from `size`."""
+
+    size: str | None = None
+    learning_rate: float | None = None
+    width: int | None = None
+    layers: int | None = None
+    decoder_layers: int | None = None
+    heads: int | None = None
+    dropout: float | None = None
+
+
 class Mlflow(Settings):
     tracking_uri: str | None = None
     experiment: SafeName = "traffic-tfm"
@@ -285,6 +297,7 @@ class Config(Settings):
     calendars: OneOrMore[CalendarSource] = []
     open_meteo: OpenMeteo | None = None
     tasks: Annotated[OneOrMore[TaskSettings], Field(min_length=1)]
+    training: Training = Training()
     schedule: Schedule = Schedule()
     map: Map = Map()
     mlflow: Mlflow = Mlflow()
@@ -293,9 +306,6 @@ class Config(Settings):
     def _tasks_fit_the_readings(self) -> Self:
         if len({task.name.lower() for task in self.tasks}) < len(self.tasks):
             raise ValueError("two tasks have the same name.")
-        for source in self.sources:
-            if not (source.paths or source.url):
-                raise ValueError("a block of files has neither `paths` nor `url`. Add one.")
         if len(self.tasks) > 1 and self.schedule.export and "{task}" not in self.schedule.export:
             raise ValueError("each task would overwrite the other's export. Put {task} in the name.")
         for task in self.tasks:
@@ -337,15 +347,27 @@ class Config(Settings):
             return "vehicles"
         return next(filter(None, (getattr(source.units, measure) for source in self.observations)), None)
 
+    def tidy_source(self) -> ObservationSource:
+        """How to read rows in the tidy layout and the project's units."""
+        return ObservationSource(units=Units.model_validate({measure: self.unit(measure) for measure in MEASURES}))
+
+
+def checked_config(settings: dict[str, Any], where: object) -> Config:
+    """`where` starts each message."""
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        raise InputError("\n".join(f"{where}: {_explain(problem)}" for problem in error.errors())) from None
+
 
 def parse_config(text: str, where: object = CONFIG_NAME) -> Config:
     try:
         settings = tomllib.loads(text)
-        config = Config.model_validate(settings)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{where}: {error}") from None
-    except ValidationError as error:
-        raise InputError("\n".join(f"{where}: {_explain(problem)}" for problem in error.errors())) from None
+    config = checked_config(settings, where)
+    if not all(source.paths or source.url for source in config.sources):
+        raise InputError(f"{where}: a block of files has neither `paths` nor `url`. Add one.")
     if question := _open_question(text, settings):
         raise InputError(
             f"{where}: TO DECIDE is still open. Fill in this line and remove its #, or delete it:\n{question}"
@@ -364,12 +386,12 @@ def _open_question(text: str, settings: dict[str, Any]) -> str | None:
     return None
 
 
-def load_config(folder: Path) -> Config:
+def read_settings(folder: Path) -> str:
     path = folder / CONFIG_NAME
     if not path.is_file():
         raise InputError(f"{folder} has no {CONFIG_NAME}. Run `traffic-tfm init`, or name the project with -p.")
     try:
-        return parse_config(path.read_text(encoding="utf-8-sig"), path)
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8. Save it again with that encoding.") from None
 

@@ -1,6 +1,7 @@
 """The errors that a user can act on. Each message names the cause and the remedy."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from itertools import islice
 
@@ -15,6 +16,14 @@ class InputError(TrafficError):
 
 class NotFoundError(InputError):
     """A task, segment, model version or forecast run does not exist."""
+
+
+class NeedsSettingError(InputError):
+    """A table cannot be read as it is. For a file, the remedy is a setting; a frame or a request has to be changed."""
+
+    def __init__(self, cause: str, setting: str = "", change: str = "") -> None:
+        super().__init__(f"{cause} {setting}".strip())
+        self.without_settings = f"{cause} {change}"
 
 
 class TooLargeError(InputError):
@@ -33,8 +42,21 @@ class UnavailableError(TrafficError):
     """A service that the project names did not answer."""
 
 
+class BusyError(UnavailableError):
+    """Another process holds a lock."""
+
+
 class StoppedError(TrafficError):
     """Work was ended from outside before it was done."""
+
+
+@contextmanager
+def without_settings() -> Iterator[None]:
+    """For input that has no traffic.toml, so that errors give a remedy which its sender can follow."""
+    try:
+        yield
+    except NeedsSettingError as error:
+        raise InputError(error.without_settings) from None
 
 
 def suggest(wrong: str, choices: Iterable[str]) -> str:

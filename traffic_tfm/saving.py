@@ -27,3 +27,8 @@ def replacing(path: Path) -> Iterator[Path]:
         with TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
             yield Path(scratch, path.name)
             Path(scratch, path.name).replace(path)
+
+
+def full_path(path: Path) -> Path:
+    """Absolute, and with links followed."""
+    return path.expanduser().resolve()

@@ -11,6 +11,11 @@ MEASURES: tuple[Measure, ...] = get_args(Measure)
 
 QUANTILES = (0.05, 0.1, 0.5, 0.9, 0.95)
 QUANTILE_NAMES = ("q05", "q10", "q50", "q90", "q95")
+FORECAST_COLUMNS = [
+    *("segment_id", "origin", "time", "measure"),
+    *QUANTILE_NAMES,
+    *("unit", "task", "model_version", "degraded"),
+]
 MEDIAN = QUANTILES.index(0.5)
 CONGESTED_SHARE = 0.6  # of a segment's free-flow speed
 

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 
-from traffic_tfm.config import load_config
+from traffic_tfm.config import CONFIG_NAME, parse_config, read_settings
 from traffic_tfm.errors import DamagedModelError, InputError, NoModelError, UnavailableError
 from traffic_tfm.progress import say
-from traffic_tfm.saving import replacing
+from traffic_tfm.saving import full_path, replacing
 from traffic_tfm.store.store import Store
 from traffic_tfm.task import Task
 from traffic_tfm.tracking.location import Location
@@ -35,8 +35,9 @@ class Workspace:
     """torch and MLflow are imported on first use, so that `status` and stored forecasts start quickly."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder.expanduser().resolve()
-        self.config = load_config(self.folder)
+        self.folder = full_path(folder)
+        self.settings_text = read_settings(self.folder)
+        self.config = parse_config(self.settings_text, self.folder / CONFIG_NAME)
         root = os.environ.get(STORE_VARIABLE) or self.config.store or "store"
         if "://" in root and not root.startswith("s3://"):
             raise InputError("The store is a folder or an address such as s3://bucket/prefix. Correct `store`.")

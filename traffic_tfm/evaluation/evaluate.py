@@ -154,6 +154,7 @@ def _jam_onset(batch: Batch, actual: Tensor, measure: str) -> Tensor:
     """Jammed readings on segments that flowed at the origin. It selects by the outcome, so intervals cover less."""
     if measure not in ("speed", "travel_time"):
         return torch.zeros_like(actual, dtype=torch.bool)
-    mean, last = (part[batch.request.wanted, None] for part in (batch.window.mean, batch.window.newest()[0]))
+    mean = batch.window.mean[batch.request.wanted][:, None]
+    last = batch.window.newest()[0][batch.request.wanted][:, None]
     power = 1 if measure == "speed" else -1
     return ((last / mean) ** power >= FLOWING) & ((actual / mean) ** power < JAMMED)

@@ -20,8 +20,7 @@ from traffic_tfm.forecasting.recent_errors import RecentErrors
 from traffic_tfm.instants import as_times
 from traffic_tfm.panel.panel import Panel
 from traffic_tfm.panel.windows import KNOWN, Window, Windows
-from traffic_tfm.store.runs import FORECAST_COLUMNS
-from traffic_tfm.task import QUANTILE_NAMES
+from traffic_tfm.task import FORECAST_COLUMNS, QUANTILE_NAMES
 
 BATCH_CELLS = 16_000  # rows times steps ahead; larger batches fall out of the CPU's cache
 

@@ -97,7 +97,8 @@ class Ledger:
         )
 
     def fingerprint(self, kind: str) -> str | None:
-        return next(iter(self._rows["digest"][self._rows["kind"] == kind][::-1]), None)
+        own = self._rows[(self._rows["kind"] == kind) & self._rows["path"].isna()]
+        return next(iter(own["digest"][::-1]), None)
 
     def record_touched(self, entries: list[Entry]) -> None:
         """Files with a new time and the old content, as after a copy, so that they are not hashed again."""
@@ -109,6 +110,15 @@ class Ledger:
         # By the real clock, since it orders the rows.
         self._table.append(rows.assign(kind=kind, recorded=pd.Timestamp.now("UTC")))
 
-    def record_fingerprints(self, by_kind: dict[str, str]) -> None:
-        rows = pd.DataFrame({"kind": list(by_kind), "digest": list(by_kind.values())})
-        self._table.append(rows.assign(recorded=pd.Timestamp.now("UTC")))
+    def record_context(self, kind: str, fingerprint: str, paths: list[Path]) -> None:
+        """Notes what a kind of context, such as weather, was read from. The fingerprint is the row without a path."""
+        entries = [self.entry(path, "") for path in paths]
+        rows = [{"path": entry.path, "digest": entry.digest} for entry in entries]
+        self.record(kind, pd.DataFrame([*rows, {"digest": fingerprint}]))
+
+    def digests(self) -> pd.DataFrame:
+        """kind, path, digest: every file of readings as it was last read, and the context's latest files."""
+        context = self._rows[~self._rows["kind"].isin(["observations", "withdrawn"])]
+        context = context[context["recorded"] == context.groupby("kind")["recorded"].transform("max")]
+        readings = self._read.drop_duplicates("path", keep="last")
+        return pd.concat([readings, context.dropna(subset="path")])[["kind", "path", "digest"]]

@@ -16,6 +16,7 @@ from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.listing import source_files
 from traffic_tfm.ingest.quality.report import IngestReport
 from traffic_tfm.ingest.readings.intervals import Bounds
+from traffic_tfm.ingest.readings.scratch import Scratch
 from traffic_tfm.ingest.readings.staging import Staging
 from traffic_tfm.ingest.unfinished import unfinished, whole_lines_of_logs
 from traffic_tfm.progress import bar, say
@@ -24,7 +25,6 @@ from traffic_tfm.store.tables import literal
 from traffic_tfm.task import MEASURES
 from traffic_tfm.workspace import Workspace
 
-RUNNING = pd.Timedelta(days=1)  # a project that has forecast from an origin this recent is taken to be live
 SUMMARISE_FROM_ROWS = 1_000_000  # smaller commits wait for `compact`
 
 
@@ -41,8 +41,7 @@ def ingest(workspace: Workspace, selection: Selection) -> IngestReport:
     """An interrupted ingest is finished by the next: a file is recorded as read only after its rows are stored."""
     root, config, store = workspace.folder, workspace.config, workspace.store
     findings, now = Findings(), clock.now()
-    is_live = not store.runs.index.read(f"live AND origin > {literal(now - RUNNING)} LIMIT 1").empty
-
+    is_live = store.runs.is_running()
     is_feed = is_live or selection.unattended
 
     def held_back(paths: list[Path]) -> set[Path]:
@@ -65,8 +64,9 @@ def ingest(workspace: Workspace, selection: Selection) -> IngestReport:
     # A forecast comes next, and must not wait for someone's long backfill.
     with (
         store.lock(wait_s=15 if selection.unattended else math.inf),
-        TemporaryDirectory(dir=root, prefix=".staging-") as scratch,
+        TemporaryDirectory(dir=root, prefix=".staging-") as folder,
     ):
+        scratch = Scratch(Path(folder))
         ledger = Ledger(store.readings.files, root)
         settings = [_settings(config, source) for source in config.observations]
         found = [{path: ledger.entry(path, own) for path in paths} for own, paths in zip(settings, listed, strict=True)]
@@ -85,7 +85,7 @@ def ingest(workspace: Workspace, selection: Selection) -> IngestReport:
         lanes = None if again else store.readings.lanes.read()
         staged: list[tuple[Staging, pd.DataFrame]] = []
         for source, files in zip(config.observations, found, strict=True):
-            staging = Staging(source, config, Path(scratch, str(len(staged))), findings, lanes, bounds)
+            staging = Staging(source, config, scratch, findings, lanes, bounds)
             staged.append((staging, _stage(staging, list(files.items()), ledger, withdrawn if again else None)))
         if not findings.rows_read and (again or store.readings.sequence() < 0):
             reasons = "".join(f" {count:,} were rejected: {reason}." for reason, count in findings.rejected.items())
@@ -136,7 +136,6 @@ def _stage(
     staging: Staging, files: list[tuple[Path, Entry]], ledger: Ledger, withdrawn: list[int] | None
 ) -> pd.DataFrame:
     """Reads the files, those known from before first, and returns their rows for the ledger."""
-    staging.folder.mkdir()
     read: list[dict[str, object]] = []
     if files:
         say(f"Reading {files[0][0].name}" + (f" and {len(files) - 1:,} more" if len(files) > 1 else ""))

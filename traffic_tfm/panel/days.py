@@ -1,7 +1,9 @@
 """What kind of day each local date is."""
 
+from collections import Counter
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import cache
 
 import holidays
 import numpy as np
@@ -10,16 +12,42 @@ import pandas as pd
 from traffic_tfm.errors import InputError, suggest
 from traffic_tfm.panel.day_flags import DAY_FLAGS
 
+SHARED_BY = 0.6  # of a country's subdivisions
+
+
+def country_code(given: str) -> str:
+    """An ISO 3166 code with an optional subdivision, spelt as the calendars spell it: `DK`, `DE-BE`, `NL-Noord`."""
+    code, _, part = given.strip().partition("-")
+    code = code.upper()
+    try:
+        national = holidays.country_holidays(code)
+    except NotImplementedError:
+        remedy = "Give an ISO 3166 code, such as DK, FR or DE-BE."
+        raise InputError(f"There is no holiday calendar for {given!r}. {remedy}") from None
+    if not part:
+        return code
+    for name in (*national.subdivisions, *national.subdivisions_aliases, *national._deprecated_subdivisions):
+        if name.casefold() == part.casefold():
+            return f"{code}-{name}"
+    choices = [code, *(f"{code}-{name}" for name in national.subdivisions)]
+    raise InputError(f"There is no holiday calendar for {given!r}. {suggest(f'{code}-{part}', choices)}")
+
 
 def public_holidays(country: str, category: str = holidays.PUBLIC) -> holidays.HolidayBase:
-    """`country` is an ISO 3166 code with an optional subdivision: `DK`, `DE-BE`."""
-    code, _, subdivision = country.upper().partition("-")
-    try:
-        return holidays.country_holidays(code, subdiv=subdivision or None, categories=(category,))
-    except NotImplementedError:
-        choices = [f"{code}-{part}" for part in holidays.list_supported_countries().get(code, [])]
-        remedy = suggest(country.upper(), choices) if choices else "Give an ISO 3166 code, such as DK, FR or DE-BE."
-        raise InputError(f"There is no holiday calendar for {country!r}. {remedy}") from None
+    code, _, subdivision = country_code(country).partition("-")
+    return holidays.country_holidays(code, subdiv=subdivision or None, categories=(category,))
+
+
+@cache
+def widely_kept(country: str, year: int) -> frozenset[date]:
+    """The holidays that most of a country's subdivisions keep. Empty where `country` names one subdivision.
+
+    The national calendars of Britain and Switzerland, among others, lack days such as Easter Monday.
+    """
+    calendar = public_holidays(country)
+    parts = () if calendar.subdiv else calendar.subdivisions
+    keeping = Counter(day for part in parts for day in holidays.country_holidays(calendar.country, part, year))
+    return frozenset(day for day, count in keeping.items() if count > SHARED_BY * len(parts))
 
 
 def school_holidays(country: str | None) -> holidays.HolidayBase | None:
@@ -44,7 +72,8 @@ class Calendar:
             return pd.Series(own | np.array([calendar is not None and day in calendar for day in days]), days)
 
         working = marked("working")
-        holiday = marked("holiday", public) & ~working & self.with_holidays
+        regional = np.array([bool(self.country and day in widely_kept(self.country, day.year)) for day in days])
+        holiday = (marked("holiday", public) | regional) & ~working & self.with_holidays
         usual_weekend = [public.is_weekend(day) if public is not None else day.weekday() >= 5 for day in days]
         weekend = pd.Series(usual_weekend, days)
         # China, among others, makes up for holidays by working on some weekends.

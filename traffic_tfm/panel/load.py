@@ -7,7 +7,7 @@ from traffic_tfm.panel.days import Calendar
 from traffic_tfm.panel.history import History
 from traffic_tfm.panel.panel import Panel
 from traffic_tfm.panel.windows import RECENT_STEPS, history_steps
-from traffic_tfm.store.store import WEATHER_KEY
+from traffic_tfm.tidy import WEATHER_KEY
 
 
 def load_panel(

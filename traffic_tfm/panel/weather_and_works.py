@@ -86,7 +86,9 @@ def _choose_stations(
     chosen[:, 4] = anywhere[0] if len(anywhere) else -1
     distinct, series = np.unique(chosen, axis=0, return_inverse=True)
     number, rank = np.nonzero(distinct >= 0)
-    return series, pd.DataFrame({"series": number, "rank": rank, "station": stations.index[distinct[number, rank]]})
+    return series.ravel(), pd.DataFrame(
+        {"series": number, "rank": rank, "station": stations.index[distinct[number, rank]]}
+    )
 
 
 def works_on_grid(events: pd.DataFrame, segment_ids: "pd.Index[str]", grid: Grid, has_source: bool) -> Advance:

@@ -7,8 +7,9 @@ import pandas as pd
 import pyarrow as pa
 
 from traffic_tfm.errors import UnavailableError
-from traffic_tfm.store.tables import TIME, Table, literal
+from traffic_tfm.store.tables import Table, literal
 from traffic_tfm.task import MEASURES
+from traffic_tfm.tidy import TIME
 
 FIRST, LAST = ([f"{end}_{measure}" for measure in MEASURES] for end in ("first", "last"))
 EXTENTS = pa.schema({"segment_id": pa.string()} | dict.fromkeys(FIRST + LAST, TIME))

@@ -4,7 +4,8 @@ import pandas as pd
 import pyarrow as pa
 
 from traffic_tfm.store.locks import locked
-from traffic_tfm.store.tables import TIME, Table, literal
+from traffic_tfm.store.tables import Table, literal
+from traffic_tfm.tidy import TIME
 
 JOBS = pa.schema({"job": pa.string(), "slot": TIME, "ended": TIME, "seconds": pa.float64(), "error": pa.string()})
 KEPT = pd.Timedelta(days=7)

@@ -13,15 +13,11 @@ import pandas as pd
 import pyarrow as pa
 from filelock import FileLock, Timeout
 
-from traffic_tfm.errors import UnavailableError
+from traffic_tfm.errors import BusyError, UnavailableError
 from traffic_tfm.store.tables import ConflictError, Table
 
 LEASE_S = 60.0
 LEASES = pa.schema({"holder": pa.string(), "expires_s": pa.float64()})
-
-
-class BusyError(UnavailableError):
-    """Another process holds a lock."""
 
 
 @contextmanager

@@ -20,8 +20,9 @@ from traffic_tfm.instants import as_times
 from traffic_tfm.prefetch import prefetched
 from traffic_tfm.progress import tracked
 from traffic_tfm.store.first_and_last import Extents
-from traffic_tfm.store.tables import TIME, Table, literal
+from traffic_tfm.store.tables import Table, literal
 from traffic_tfm.task import MEASURES
+from traffic_tfm.tidy import TIME
 
 VALUES = (*MEASURES, "closed")
 SLICE_ROWS = 2_000_000

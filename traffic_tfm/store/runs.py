@@ -11,15 +11,12 @@ import pyarrow as pa
 from traffic_tfm import clock
 from traffic_tfm.errors import NotFoundError
 from traffic_tfm.store.locks import locked
-from traffic_tfm.store.tables import TIME, Table, literal
-from traffic_tfm.task import QUANTILE_NAMES
+from traffic_tfm.store.tables import Table, literal
+from traffic_tfm.task import FORECAST_COLUMNS, QUANTILE_NAMES
+from traffic_tfm.tidy import TIME
 
 STALE_STEPS = 3
-FORECAST_COLUMNS = [
-    *("segment_id", "origin", "time", "measure"),
-    *QUANTILE_NAMES,
-    *("unit", "task", "model_version", "degraded"),
-]
+RUNNING = pd.Timedelta(days=1)
 BESIDE = ["weekly_profile", "reference"]  # the second is the free-flow speed or travel time, or a busy level
 NUMBERS = [*QUANTILE_NAMES, *BESIDE]
 FORECASTS = pa.schema(
@@ -58,7 +55,7 @@ class RunInfo:
         return self.age_s() > STALE_STEPS * step_s
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Run:
     info: RunInfo
     rows: pd.DataFrame  # FORECAST_COLUMNS, by segment and time
@@ -137,6 +134,10 @@ class Runs:
         """The first live run of each origin from `since` on, by origin: what users had at the time."""
         runs = self.index.read(f"task = {literal(task)} AND live AND origin >= {literal(since)}")
         return runs.drop_duplicates("origin").sort_values("origin")
+
+    def is_running(self) -> bool:
+        """Whether the project has made a live forecast from an origin within the last day."""
+        return not self.index.read(f"live AND origin > {literal(clock.now() - RUNNING)} LIMIT 1").empty
 
     def expire(self, task: str, before: pd.Timestamp) -> None:
         """Removes the rows of runs made on earlier days, but never the newest run's. The list keeps every run."""

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import pandas as pd
 import pyarrow as pa
 
-from traffic_tfm.store.tables import TIME, Table, literal
+from traffic_tfm.store.tables import Table, literal
+from traffic_tfm.tidy import TIME
 
 SUMS = ["scored", "absolute", "squared", "pinball", "inside_80", "inside_90", "profile_absolute"]
 KEY = ["task", "model_version", "day", "lead", "segment_id"]  # a row has a lead or a segment, never both

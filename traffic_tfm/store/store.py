@@ -13,55 +13,14 @@ from traffic_tfm.store.locks import locked
 from traffic_tfm.store.readings import Readings
 from traffic_tfm.store.runs import Runs
 from traffic_tfm.store.scores import LiveScores
-from traffic_tfm.store.tables import TIME, Table, literal
+from traffic_tfm.store.tables import Table, literal
+from traffic_tfm.tidy import COUNT, EVENTS, LINKS, SEGMENTS, SPECIAL_DAYS, TEXT, TIME, WEATHER, WEATHER_KEY, with_shapes
 
 if TYPE_CHECKING:
     import geopandas as gpd
 
-TEXT, NUMBER, COUNT = pa.string(), pa.float64(), pa.int64()
-WEATHER_KEY = ["station", "time", "issued"]
-
-SEGMENTS = pa.schema(
-    {
-        "segment_id": TEXT,
-        "name": TEXT,
-        "direction": TEXT,
-        "road_class": TEXT,
-        "lanes": NUMBER,
-        "length_m": NUMBER,
-        "speed_limit": NUMBER,
-        "from_node": TEXT,
-        "to_node": TEXT,
-        "geometry": pa.binary(),  # WKB, longitude and latitude on WGS 84
-    }
-)
-LINKS = pa.schema({"from_id": TEXT, "to_id": TEXT, "found_by": TEXT})
-WEATHER = pa.schema(
-    {
-        "station": TEXT,
-        "latitude": NUMBER,
-        "longitude": NUMBER,
-        "time": TIME,
-        "interval_s": COUNT,
-        "issued": TIME,  # null for observed weather
-        "temperature_c": NUMBER,
-        "precipitation_mm": NUMBER,
-        "snowfall_cm": NUMBER,
-        "sequence": COUNT,
-    }
-)
-EVENTS = pa.schema(
-    {
-        "event_id": TEXT,
-        "segment_id": TEXT,  # null where the event lies on no segment
-        "start": TIME,
-        "end": TIME,
-        "impact": NUMBER,  # the share of the road taken; 1 is a closure
-        "announced": TIME,  # null counts as known all along
-    }
-)
+STORED_WEATHER = WEATHER.append(pa.field("sequence", COUNT))
 LISTED_EVENTS = EVENTS.append(pa.field("from_feed", pa.bool_()))
-SPECIAL_DAYS = pa.schema({"date": pa.date32(), "kind": TEXT, "name": TEXT})
 REJECTED = pa.schema({"file": TEXT, "row": COUNT, "column": TEXT, "value": TEXT, "reason": TEXT})
 RECEIPTS = pa.schema({"key": TEXT, "content": TEXT, "reply": TEXT, "received": TIME})  # the first two as digests
 
@@ -80,7 +39,7 @@ class Store:
         self.special_days = Table(root, "special_days", SPECIAL_DAYS, ["date", "kind"])
         self.rejected = Table(root, "rejected", REJECTED, ["file", "row"])
         self.receipts = Table(root, "receipts", RECEIPTS)
-        self._weather = Table(root, "weather", WEATHER)
+        self._weather = Table(root, "weather", STORED_WEATHER)
         self.surroundings = (
             self.segments,
             self.links,
@@ -128,9 +87,3 @@ class Store:
         changed = rows[(rows.notna() & (rows != stored)).any(axis=1)]
         self._weather.append(changed.assign(sequence=self._weather.version() + 1))
         return len(changed)
-
-
-def with_shapes(segments: pd.DataFrame) -> "gpd.GeoDataFrame":
-    import geopandas as gpd  # not needed for stored forecasts or `status`
-
-    return gpd.GeoDataFrame(segments, geometry=gpd.GeoSeries.from_wkb(segments["geometry"], crs="EPSG:4326"))

@@ -26,11 +26,11 @@ from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundErr
 from pyarrow.dataset import ParquetReadOptions
 from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
 
+from traffic_tfm import tidy
 from traffic_tfm.errors import InputError, TrafficError, UnavailableError
 from traffic_tfm.prefetch import prefetched
 
 FORMAT = 1
-TIME = pa.timestamp("us", "UTC")
 # Files that no commit lists are kept this long: a writer may be about to commit them, or a reader to open them.
 VACUUM_AFTER_H = 24
 SETTINGS = {
@@ -134,8 +134,7 @@ class Table:
             return str(delta.metadata().id) if (delta := self._open()) else ""
 
     def empty(self) -> pd.DataFrame:
-        frame: pd.DataFrame = self.schema.empty_table().to_pandas()
-        return frame
+        return tidy.empty(self.schema)
 
     def read(self, where: str = "true") -> pd.DataFrame:
         found = self.query(f"SELECT * FROM t WHERE {where}")
@@ -146,12 +145,13 @@ class Table:
 
     def conform(self, frame: pd.DataFrame) -> pd.DataFrame:
         """`frame` with the columns and types that `read` would return."""
-        conformed: pd.DataFrame = self._arrow(frame).to_pandas()
-        return conformed
+        return tidy.conform(frame, self.schema)
 
     def append(self, frames: Iterator[pd.DataFrame] | pd.DataFrame) -> None:
         """One commit, however many frames. Without rows there is no commit."""
-        parts = (self._arrow(f) for f in ([frames] if isinstance(frames, pd.DataFrame) else frames) if len(f))
+        parts = (
+            tidy.as_table(f, self.schema) for f in ([frames] if isinstance(frames, pd.DataFrame) else frames) if len(f)
+        )
         if (first := next(parts, None)) is None:
             return
         failures: list[Exception] = []
@@ -171,21 +171,21 @@ class Table:
 
     def replace(self, frame: pd.DataFrame) -> None:
         """For small reference tables. Commits only if the rows differ."""
-        if not self._sorted(self._arrow(frame)).to_pandas().equals(self.read()):
+        if not self._sorted(tidy.as_table(frame, self.schema)).to_pandas().equals(self.read()):
             self.overwrite(frame)
 
     def overwrite(self, frame: pd.DataFrame) -> None:
-        self._write(self._arrow(frame), mode="overwrite")
+        self._write(tidy.as_table(frame, self.schema), mode="overwrite")
 
     def replace_where(self, where: str, frame: pd.DataFrame) -> None:
-        self._write(self._arrow(frame), mode="overwrite", predicate=where)
+        self._write(tidy.as_table(frame, self.schema), mode="overwrite", predicate=where)
 
     def swap(self, frame: pd.DataFrame, version: int) -> None:
         """Replaces every row if the table is still at `version`, and raises ConflictError if not."""
         with self._opening:
             if self.version() != version:
                 raise ConflictError(f"{self.uri} has changed.")
-            self._write(self._arrow(frame), self._delta, mode="overwrite" if version >= 0 else "error")
+            self._write(tidy.as_table(frame, self.schema), self._delta, mode="overwrite" if version >= 0 else "error")
 
     def delete(self, where: str) -> None:
         with self._reachable():
@@ -214,15 +214,6 @@ class Table:
 
     def _sorted(self, table: pa.Table) -> pa.Table:
         return table.sort_by(self._order) if self._order else table
-
-    def _arrow(self, frame: pd.DataFrame) -> pa.Table:
-        columns = [
-            pa.array(frame[f.name], from_pandas=True).cast(f.type)
-            if f.name in frame and frame[f.name].notna().any()
-            else pa.nulls(len(frame), f.type)
-            for f in self.schema
-        ]
-        return pa.Table.from_arrays(columns, schema=self.schema)
 
     def _open(self) -> DeltaTable | None:
         """The readers' shared handle, brought up to date. The caller holds `_opening`."""

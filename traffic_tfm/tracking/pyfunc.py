@@ -27,9 +27,8 @@ from traffic_tfm.panel.grid import Grid
 from traffic_tfm.panel.panel import WEATHER_RATES
 from traffic_tfm.panel.weather_and_works import advance
 from traffic_tfm.panel.windows import KNOWN, RECENT_STEPS, Windows, history_steps
-from traffic_tfm.store.runs import FORECAST_COLUMNS
-from traffic_tfm.store.store import EVENTS, WEATHER, with_shapes
-from traffic_tfm.task import QUANTILE_NAMES
+from traffic_tfm.task import FORECAST_COLUMNS, QUANTILE_NAMES
+from traffic_tfm.tidy import EVENTS, WEATHER, with_shapes
 
 
 def save_pyfunc(folder: Path, model: Model, around: Surroundings) -> None:

@@ -1,5 +1,6 @@
 """The user's own special days, from iCalendar files or tables."""
 
+from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any, get_args
@@ -25,11 +26,11 @@ MAX_DAYS = 200_000
 Period = tuple[date, date, str, str]  # first day, last day, kind, name
 
 
-def read_special_days(paths: list[Path], source: CalendarSource, zone: str) -> pd.DataFrame:
+def read_special_days(paths: Sequence[Path | Table], source: CalendarSource, zone: str) -> pd.DataFrame:
     """date, kind, name. A day named on any of its rows is special as a whole."""
     periods: list[Period] = []
     for path in paths:
-        if files.suffix(path.name) == ".ics":
+        if isinstance(path, Path) and files.suffix(path.name) == ".ics":
             with files.reading(path):
                 periods += _from_icalendar(path, source.kind, zone)
         else:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import geopandas as gpd
@@ -9,13 +10,14 @@ import pandas as pd
 import shapely
 
 from traffic_tfm.config import EventSource
-from traffic_tfm.errors import InputError
+from traffic_tfm.errors import InputError, NeedsSettingError
 from traffic_tfm.ingest.context.wzdx import read_wzdx
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats import cells
 from traffic_tfm.ingest.formats.geometry import WGS84, Features, open_features
 from traffic_tfm.ingest.formats.tables import plain
 from traffic_tfm.ingest.formats.time_columns import instant_texts, parse_instants
+from traffic_tfm.roads.snapping import snap
 
 UNKNOWN_IMPACT = 0.3
 IMPACTS = (
@@ -27,21 +29,30 @@ IMPACTS = (
 )
 
 
-def read_events(paths: list[Path], source: EventSource, zone: str, findings: Findings) -> gpd.GeoDataFrame:
+def read_events(
+    inputs: Sequence[Path | Features], source: EventSource, zone: str, findings: Findings
+) -> gpd.GeoDataFrame:
     """event_id, segment_id (or else geometry and direction), start, end, impact, announced, from_feed and row."""
     parts = []
-    for place, path in enumerate(paths):
-        if (feed := read_wzdx(path)) is not None:
+    for place, given in enumerate(inputs):
+        if feed := isinstance(given, Path) and read_wzdx(given):
             tables = [_rows(feed, EventSource(), zone, findings, is_wzdx=True)]
         else:
             expected = [*source.start, *source.end]
-            tables = [_rows(found, source, zone, findings) for found in open_features(path, source, expected)]
+            tables = [_rows(found, source, zone, findings) for found in open_features(given, source, expected)]
         parts += [rows.assign(file=place, from_feed=bool(feed or source.url)) for rows in tables]
     # A later file replaces an event. Within one, an id may have several periods, as nightly works do.
     events = pd.concat(parts, ignore_index=True)
     events = events[events["file"] == events.groupby(["event_id", "segment_id"])["file"].transform("max")]
     events = events.drop_duplicates(["event_id", "segment_id", "start"], keep="last", ignore_index=True)
     return gpd.GeoDataFrame(events, geometry="geometry", crs=WGS84)
+
+
+def on_segments(events: gpd.GeoDataFrame, segments: gpd.GeoDataFrame) -> pd.DataFrame:
+    """A row for each event and segment. One that lies on none keeps a row, without a segment."""
+    unplaced = events["segment_id"] == ""
+    snapped = events[unplaced].drop(columns="segment_id").join(snap(events[unplaced], segments).rename("segment_id"))
+    return pd.DataFrame(pd.concat([events[~unplaced], snapped]))
 
 
 def _rows(
@@ -56,9 +67,10 @@ def _rows(
     frame, shapes = features.locate([*found["start"], *found["end"], *optional.values(), *ids], source, zone)
     frame = frame.mask(frame.isin(source.missing))
     if len(frame) and not (ids or is_wzdx) and shapely.is_missing(shapes).all():
-        raise InputError(
-            f"{table.label} does not say where its events are. "
-            "Set `segment_id`, `geometry`, or `latitude` and `longitude`."
+        raise NeedsSettingError(
+            f"{table.label} does not say where its events are.",
+            setting="Set `segment_id`, `geometry`, or `latitude` and `longitude`.",
+            change="Give each a `segment_id`, a `geometry`, or a `latitude` and a `longitude`.",
         )
 
     def text(*columns: str | None) -> "pd.Series[str]":

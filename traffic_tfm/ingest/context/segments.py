@@ -1,5 +1,6 @@
 """Road segments and edge lists."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import geopandas as gpd
@@ -12,20 +13,23 @@ from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats import cells
 from traffic_tfm.ingest.formats.geometry import WGS84, Features, open_features
 from traffic_tfm.ingest.formats.opening import open_tables
+from traffic_tfm.ingest.formats.tables import Table
 
 TEXTS = ("name", "direction", "road_class", "from_node", "to_node")
 METRES = {"m": 1.0, "km": 1000.0, "mi": 1609.344, "ft": 0.3048}
 
 
-def read_segments(paths: list[Path], source: SegmentSource, zone: str | None, findings: Findings) -> gpd.GeoDataFrame:
+def read_segments(
+    inputs: Sequence[Path | Features], source: SegmentSource, zone: str | None, findings: Findings
+) -> gpd.GeoDataFrame:
     """One row for each id.
 
     An id's distinct lines are joined and their lengths added; of its points the first is kept.
     """
-    features = [found for path in paths for found in open_features(path, source, source.segment_id)]
+    features = [found for given in inputs for found in open_features(given, source, source.segment_id)]
     rows = pd.concat([_rows(found, source, zone, findings) for found in features], ignore_index=True)
     if rows.empty:
-        raise InputError(f"{paths[0]} holds no segment with an id. Check the file, and `segment_id`.")
+        raise InputError(f"{features[0].table.label} holds no segment with an id. Check its rows, and `segment_id`.")
     rows = rows.assign(wkb=shapely.to_wkb(rows["geometry"]))
     segments = rows.drop(columns="wkb").groupby("segment_id").first()
     lines = rows[shapely.get_dimensions(rows["geometry"]) == 1].drop_duplicates(["segment_id", "wkb"])
@@ -67,10 +71,10 @@ def _rows(features: Features, source: SegmentSource, zone: str | None, findings:
     return rows[~nameless].assign(length_m=rows["length_m"] * METRES[source.length_unit])
 
 
-def read_links(paths: list[Path], source: LinkSource) -> pd.DataFrame:
+def read_links(inputs: Sequence[Path | Table], source: LinkSource) -> pd.DataFrame:
     """from_id, to_id: traffic flows from one segment into the other."""
     parts = []
-    for table in (table for path in paths for table in open_tables(path, source, [source.from_id, source.to_id])):
+    for table in (table for given in inputs for table in open_tables(given, source, [source.from_id, source.to_id])):
         columns = {name: table.column(getattr(source, name), name) for name in ("from_id", "to_id")}
         frame = table.distinct(columns.values())
         parts.append(pd.DataFrame({name: cells.text(frame, [column]) for name, column in columns.items()}))

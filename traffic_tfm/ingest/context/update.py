@@ -10,7 +10,7 @@ import pandas as pd
 
 from traffic_tfm.config import Source
 from traffic_tfm.ingest.context.calendars import CALENDARS, read_special_days
-from traffic_tfm.ingest.context.events import read_events
+from traffic_tfm.ingest.context.events import on_segments, read_events
 from traffic_tfm.ingest.context.segments import read_links, read_segments
 from traffic_tfm.ingest.context.weather import read_weather
 from traffic_tfm.ingest.files_read import Ledger, digest_of, stat_of
@@ -19,9 +19,8 @@ from traffic_tfm.ingest.formats import files
 from traffic_tfm.ingest.formats.geometry import LOCATED
 from traffic_tfm.ingest.listing import source_files
 from traffic_tfm.roads.links import find_links
-from traffic_tfm.roads.snapping import snap
-from traffic_tfm.store.store import WEATHER_KEY, with_shapes
 from traffic_tfm.store.tables import Table
+from traffic_tfm.tidy import WEATHER_KEY, with_shapes
 from traffic_tfm.workspace import Workspace
 
 HeldBack = Callable[[list[Path]], set[Path]]  # those of the files that are not to be read yet
@@ -31,7 +30,7 @@ HeldBack = Callable[[list[Path]], set[Path]]  # those of the files that are not 
 class Reference:
     """What the files say now. A part is None where its files and settings are as at the last ingest."""
 
-    fingerprints: dict[str, str] = field(default_factory=dict)
+    fingerprints: dict[str, tuple[str, list[Path]]] = field(default_factory=dict)
     segments: pd.DataFrame | None = None
     links: pd.DataFrame | None = None
     special_days: pd.DataFrame | None = None
@@ -41,7 +40,7 @@ class Reference:
     @classmethod
     def read(cls, workspace: Workspace, ledger: Ledger, findings: Findings, held_back: HeldBack) -> "Reference":
         config, store, zone = workspace.config, workspace.store, workspace.config.timezone
-        fingerprints: dict[str, str] = {}
+        fingerprints: dict[str, tuple[str, list[Path]]] = {}
 
         def paths(source: Source, suffixes: set[str] = files.TABLES) -> list[Path]:
             return source_files(workspace.folder, config, source, suffixes)
@@ -50,10 +49,11 @@ class Reference:
             found = [paths(source, LOCATED | CALENDARS) for source in sources]
             if not all(found) or held_back([path for own in found for path in own]):  # a URL has yet to answer
                 return False
-            stats = [stat_of(part) for own in found for path in own for part in _with_sidecars(path)]
+            parts = [part for own in found for path in own for part in _with_sidecars(path)]
+            stats = [(part.name, stat_of(part)) for part in parts]
             fingerprint = digest_of(zone, [source.model_dump_json() for source in sources], stats)
             if fingerprint != ledger.fingerprint(kind):
-                fingerprints[kind] = fingerprint
+                fingerprints[kind] = fingerprint, parts
             return kind in fingerprints
 
         segments = links = special_days = weather = events = None
@@ -100,7 +100,8 @@ class Reference:
                 now = store.readings.summary()["last"].max() + pd.Timedelta(seconds=workspace.config.step)
                 stored = stored if workspace.config.events else store.events.empty()
                 store.events.replace(_merged_events(stored, self.events, now))
-        ledger.record_fingerprints(self.fingerprints)
+        for kind, (fingerprint, paths) in self.fingerprints.items():
+            ledger.record_context(kind, fingerprint, paths)
 
 
 def _with_sidecars(path: Path) -> list[Path]:
@@ -113,13 +114,6 @@ def _merged_segments(table: Table, read: list[gpd.GeoDataFrame]) -> pd.DataFrame
     listed = pd.concat([table.empty(), *(table.conform(own.to_wkb()) for own in read)])
     newest = listed.groupby("segment_id", as_index=False).last()
     return pd.concat([table.read(), newest]).drop_duplicates("segment_id", keep="last", ignore_index=True)
-
-
-def on_segments(events: gpd.GeoDataFrame, segments: gpd.GeoDataFrame) -> pd.DataFrame:
-    """A row for each event and segment. One that lies on none keeps a row, without a segment."""
-    unplaced = events["segment_id"] == ""
-    snapped = events[unplaced].drop(columns="segment_id").join(snap(events[unplaced], segments).rename("segment_id"))
-    return pd.DataFrame(pd.concat([events[~unplaced], snapped]))
 
 
 def _merged_events(stored: pd.DataFrame, listed: pd.DataFrame, now: pd.Timestamp) -> pd.DataFrame:

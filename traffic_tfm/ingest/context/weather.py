@@ -14,7 +14,7 @@ import pandas as pd
 
 from traffic_tfm import clock
 from traffic_tfm.config import WeatherSource
-from traffic_tfm.errors import InputError, some
+from traffic_tfm.errors import InputError, NeedsSettingError, some
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats import cells, files, times
 from traffic_tfm.ingest.formats.opening import open_tables
@@ -75,7 +75,7 @@ def from_open_meteo(reply: Any, label: str, findings: Findings) -> pd.DataFrame:
             frame = pd.DataFrame(place[block]).rename(columns=names)
             frame = frame.assign(latitude=place["latitude"], longitude=place["longitude"])
             offset = float(place["utc_offset_seconds"])
-        parts.append(_rows(frame_table(label, frame), WeatherSource(), "UTC", findings, offset))
+        parts.append(weather_rows(frame_table(label, frame), WeatherSource(), "UTC", findings, offset))
     return pd.concat(parts)
 
 
@@ -91,7 +91,7 @@ def open_meteo_reply(path: Path) -> Any:
 def _from_table(table: Table, source: WeatherSource, zone: str, findings: Findings) -> pd.DataFrame:
     start = next((i for i, row in enumerate(table.title) if "utc_offset_seconds" in map(plain, row)), None)
     if start is None:
-        return _rows(table, source, source.timezone or zone, findings)
+        return weather_rows(table, source, source.timezone or zone, findings)
     # Open-Meteo's CSV lists its locations, and then its current, hourly and daily values, each under its own header.
     frame = pd.concat(table.chunks())[table.columns]
     section = (cells.text(frame, [table.column("time", "time")]).str.lower() == "time").cumsum()
@@ -106,7 +106,7 @@ def _from_table(table: Table, source: WeatherSource, zone: str, findings: Findin
             own.assign(latitude=place["latitude"], longitude=place["longitude"]),
             own.index.min() if len(own) else 1,
         )
-        parts.append(_rows(located, source, "UTC", findings, place["offset_s"]))
+        parts.append(weather_rows(located, source, "UTC", findings, place["offset_s"]))
     return pd.concat(parts)
 
 
@@ -126,7 +126,7 @@ def _locations(table: Table, start: int, source: WeatherSource) -> pd.DataFrame:
     return places.assign(offset_s=offset_s)
 
 
-def _rows(
+def weather_rows(
     table: Table, source: WeatherSource, zone: str, findings: Findings, open_meteo_offset: float | None = None
 ) -> pd.DataFrame:
     time = [table.column(name, "time") for name in source.time]
@@ -134,9 +134,11 @@ def _rows(
     other = {name: table.optional(getattr(source, name), name) for name in ("latitude", "longitude", "issued")}
     quantities = {name: found for name in COLUMNS if (found := _quantity(table, source, name))}
     if not quantities:
-        raise InputError(
-            f"{table.label} has no column named {', '.join(COLUMNS.values())}. Name them, such as "
-            f'precipitation = "rain" with precipitation_unit = "mm". Its columns are: {some(table.columns, 25)}.'
+        raise NeedsSettingError(
+            f"{table.label} has no column named {', '.join(COLUMNS.values())}. "
+            f"Its columns are: {some(table.columns, 25)}.",
+            setting='Name them, such as precipitation = "rain" with precipitation_unit = "mm".',
+            change="Give those names to the columns that hold the weather.",
         )
     frame = table.distinct([*time, *station, *other.values(), *(column for column, _ in quantities.values())])
     rows = pd.DataFrame(
@@ -204,8 +206,10 @@ def _quantity(table: Table, source: WeatherSource, name: str) -> tuple[str, str]
     if unit is None and name == "temperature" and not given:
         return None  # the model does without it
     if unit not in allowed:
-        raise InputError(
-            f"{table.label}: column {column!r} does not name its unit. Set {name}_unit to one of {', '.join(allowed)}."
+        raise NeedsSettingError(
+            f"{table.label}: column {column!r} does not name its unit.",
+            setting=f"Set {name}_unit to one of {', '.join(allowed)}.",
+            change=f"End its name in the unit, such as {COLUMNS[name]}.",
         )
     return column, unit
 

@@ -47,7 +47,9 @@ class Features:
         return frame, _in_wgs84(shapes, crs, zone, self.table.label)
 
 
-def open_features(path: Path, source: Located, expected: Collection[str]) -> list[Features]:
+def open_features(path: Path | Features, source: Located, expected: Collection[str]) -> list[Features]:
+    if isinstance(path, Features):
+        return [path]
     with files.reading(path), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if not _is_vector(path):
@@ -60,9 +62,15 @@ def open_features(path: Path, source: Located, expected: Collection[str]) -> lis
             if len(layers) > 1 and not source.layer:
                 raise InputError(f"{path} has several layers: {', '.join(layers)}. Set `layer`.")
             frame = gpd.read_file(address, layer=source.layer or next(iter(layers), None), datetime_as_string=True)
+    return [frame_features(str(path), frame)]
+
+
+def frame_features(label: str, frame: pd.DataFrame) -> Features:
+    """A named index counts as columns, and a GeoDataFrame brings its geometry."""
     shapes = frame.geometry if isinstance(frame, gpd.GeoDataFrame) else None
-    properties = pd.DataFrame(frame if shapes is None else frame.drop(columns=shapes.name))
-    return [Features(frame_table(str(path), properties.reset_index(drop=properties.index.name is None)), shapes)]
+    columns = pd.DataFrame(frame if shapes is None else frame.drop(columns=shapes.name))
+    in_index = [name for name in columns.index.names if name is not None and name not in columns]
+    return Features(frame_table(label, columns.reset_index(in_index) if in_index else columns), shapes)
 
 
 def _is_vector(path: Path) -> bool:
@@ -159,6 +167,14 @@ def zone_at(longitude: float, latitude: float) -> str | None:
 
     name = tzfpy.get_tz(longitude, latitude)
     return name if name and not name.startswith("Etc/") else None
+
+
+def zone_of(segments: gpd.GeoDataFrame) -> str | None:
+    """The time zone where the segments lie. None without geometry, or if their clocks differ."""
+    points = shapely.get_coordinates(segments.geometry.to_numpy())
+    zones = pd.Series([zone_at(x, y) for x, y in points[:: len(points) // 200 + 1]], dtype=object).dropna()
+    offsets = {datetime(2024, 7, 1, tzinfo=ZoneInfo(zone)).utcoffset() for zone in zones}
+    return str(zones.mode()[0]) if len(offsets) == 1 else None
 
 
 def _looks_swapped(x: float, y: float, zone: str | None) -> bool:

@@ -31,8 +31,10 @@ from traffic_tfm.ingest.formats.tables import (
 )
 
 
-def open_tables(path: Path, source: Source, expected: Collection[str] = ()) -> list[Table]:
+def open_tables(path: Path | Table, source: Source, expected: Collection[str] = ()) -> list[Table]:
     """The tables in a file. `expected` column names help to find the header, the sheet and the files in a zip."""
+    if isinstance(path, Table):
+        return [path]
     wanted = {name_key(name) for name in expected}
     tables: list[Table] = []
     for member in files.members(path):

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from traffic_tfm.errors import InputError, suggest
+from traffic_tfm.errors import InputError, NeedsSettingError, suggest
 from traffic_tfm.ingest.formats.files import reading
 
 MAX_COLUMNS = 20_000
@@ -47,6 +47,9 @@ class Table:
     _chunks: Callable[[], Iterator[pd.DataFrame]]
     title: Rows = field(default_factory=list)  # the rows above the header
 
+    def __str__(self) -> str:
+        return self.label
+
     def find(self, name: str) -> str | None:
         matches = [c for c in self.columns if c == name] or [c for c in self.columns if name_key(c) == name_key(name)]
         if len(matches) > 1 or (matches and f"{matches[0]} (2)" in self.columns):
@@ -56,9 +59,11 @@ class Table:
     def column(self, name: str, setting: str) -> str:
         found = self.find(name)
         if found is None:
-            raise InputError(
-                f"{self.label} has no column {name!r}. "
-                f"Set `{setting}` in traffic.toml, or narrow `paths`. {suggest(name, self.columns)}"
+            closest = suggest(name, self.columns)
+            raise NeedsSettingError(
+                f"{self.label} has no column {name!r}.",
+                setting=f"Set `{setting}` in traffic.toml, or narrow `paths`. {closest}",
+                change=f"Add it to every row, or rename the column that holds it. {closest}",
             )
         return found
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from traffic_tfm.config import DateOrder
-from traffic_tfm.errors import InputError
+from traffic_tfm.errors import InputError, NeedsSettingError
 from traffic_tfm.instants import Seconds
 from traffic_tfm.task import DAY_S, HOUR_S
 
@@ -37,7 +37,7 @@ _CLOCK = (
 _STAMP = r"^(?P<a>\d{1,4})(?P<mark>[-/.])\s?(?P<b>\d{1,2})[-/.]\s?(?P<c>\d{4}|\d{1,2})\.?" + _CLOCK
 
 
-class DateOrderError(InputError):
+class DateOrderError(NeedsSettingError):
     """The dates can be read day first or month first."""
 
 
@@ -178,8 +178,9 @@ def _date_order(
     if regular and len(consecutive) == 1:
         return consecutive[0]
     raise DateOrderError(
-        f"{where}: {texts[0]!r} could have its day or its month first, and no other row decides. "
-        'Set date_order = "day-first" or date_order = "month-first".'
+        f"{where}: {texts[0]!r} could have its day or its month first, and no other row decides.",
+        setting='Set date_order = "day-first" or date_order = "month-first".',
+        change="Write the dates as 2025-03-31.",
     )
 
 

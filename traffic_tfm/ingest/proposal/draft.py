@@ -2,12 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
-from zoneinfo import ZoneInfo
 
 import pandas as pd
-import shapely
 
 from traffic_tfm.config import Config, ObservationSource, SegmentSource
 from traffic_tfm.errors import InputError, some
@@ -17,13 +14,14 @@ from traffic_tfm.ingest.context.weather import open_meteo_reply
 from traffic_tfm.ingest.context.wzdx import read_wzdx
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats import files
-from traffic_tfm.ingest.formats.geometry import LOCATED, Features, open_features, zone_at
+from traffic_tfm.ingest.formats.geometry import LOCATED, Features, open_features, zone_of
 from traffic_tfm.ingest.formats.times import DateOrderError
 from traffic_tfm.ingest.proposal import context, kinds, trial
 from traffic_tfm.ingest.proposal.block import Block
 from traffic_tfm.ingest.proposal.names import means
 from traffic_tfm.ingest.proposal.observations import propose_observations
 from traffic_tfm.ingest.proposal.sample import Sample, first_table
+from traffic_tfm.panel.days import country_code
 from traffic_tfm.task import HOUR_S, MEASURES, check_step, format_duration, parse_duration
 
 
@@ -114,7 +112,8 @@ class Draft:
         zone = self.zone or "UTC"
         try:
             self._settle_stamps(block, paths, zone)
-            return trial.find_step(paths, ObservationSource.model_validate(block.settings | block.guesses), zone)
+            source = ObservationSource.model_validate(block.settings | block.guesses)
+            return trial.find_step(trial.tables(paths, source), source, zone)
         except InputError as error:
             if not block.questions:
                 block.report(error)
@@ -159,10 +158,8 @@ class Draft:
         self.findings.append(
             f"{paths[0].name}: {len(segments):,} segments, {segments.geometry.notna().sum():,} with geometry."
         )
-        points = shapely.get_coordinates(segments.geometry.to_numpy())
-        zones = pd.Series([zone_at(x, y) for x, y in points[:: len(points) // 200 + 1]], dtype=object).dropna()
-        if not self.zone and len({datetime(2024, 7, 1, tzinfo=ZoneInfo(zone)).utcoffset() for zone in zones}) == 1:
-            self.zone = zones.mode()[0]
+        if not self.zone:
+            self.zone = zone_of(segments)
             self.top.set("timezone", self.zone, "from the segments' position")
 
     def _embedded(self, observations: Block, paths: list[Path], sample: Sample, has_network: bool) -> None:
@@ -227,7 +224,7 @@ class Draft:
         elif "timezone" not in top.settings:
             top.set("timezone", self.zone)
         if self.given.country:
-            top.set("country", self.given.country.upper())
+            top.set("country", country_code(self.given.country))
         else:
             top.hint("country", "DE-BE", "for public holidays, with the subdivision if there is one")
         if step_s:

@@ -7,7 +7,6 @@ from pathlib import Path
 from traffic_tfm.config import CONFIG_NAME, check_zone, parse_config
 from traffic_tfm.errors import InputError, suggest
 from traffic_tfm.ingest.proposal.draft import Draft, Given
-from traffic_tfm.panel.days import public_holidays
 from traffic_tfm.saving import writing
 from traffic_tfm.task import MEASURES
 
@@ -40,8 +39,6 @@ def initialise(folder: Path, given: Given) -> Understanding:
         raise InputError(f"There is no measure {given.measure!r}. {suggest(given.measure, MEASURES)}")
     if given.stamps not in (None, "start", "end"):
         raise InputError("--stamps is start or end.")
-    if given.country:
-        public_holidays(given.country)
     draft = Draft(folder, given, given.timezone and check_zone(given.timezone))
     draft.fill()
     blocks = [draft.top, *draft.sources, *draft.tasks]

@@ -1,10 +1,9 @@
 """Reads the first rows with the proposed settings, to find the step and the date order and to show the result."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ from traffic_tfm.ingest.formats.tables import Table
 from traffic_tfm.ingest.formats.time_columns import stamp_texts
 from traffic_tfm.ingest.readings.intervals import usual_gap_s
 from traffic_tfm.ingest.readings.layouts import Layout, expected_columns, is_interval_name
+from traffic_tfm.ingest.readings.scratch import Scratch
 from traffic_tfm.ingest.readings.staging import Staging
 from traffic_tfm.instants import to_utc
 from traffic_tfm.task import DAY_S
@@ -50,10 +50,10 @@ def first_stamps(paths: list[Path], source: ObservationSource, zone: str) -> tim
     return times.parse_stamps(seen, zone, "")
 
 
-def find_step(paths: list[Path], source: ObservationSource, zone: str) -> int | None:
+def find_step(candidates: Iterable[Table], source: ObservationSource, zone: str) -> int | None:
     """The usual gap between one segment's readings."""
     instants, series = [], []
-    for table in tables(paths, source):
+    for table in candidates:
         if source.layout == "column-per-interval":
             minutes, rest = divmod(DAY_S // 60, sum(map(is_interval_name, table.columns)))
             return minutes * 60 if not rest and 60 % minutes == 0 else None
@@ -67,8 +67,7 @@ def find_step(paths: list[Path], source: ObservationSource, zone: str) -> int | 
 
 
 def first_rows(paths: list[Path], source: ObservationSource, config: Config) -> pd.DataFrame:
-    with TemporaryDirectory() as scratch:
-        staging = Staging(source, config, Path(scratch), Findings())
-        staging.read_table(head(next(tables(paths, source))))
-        staging.settle()
-        return next(staging.slices(), pd.DataFrame(columns=["segment_id", "time"]))
+    staging = Staging(source, config, Scratch(), Findings())
+    staging.read_table(head(next(tables(paths, source))))
+    staging.settle()
+    return next(staging.slices(), pd.DataFrame(columns=["segment_id", "time"]))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from traffic_tfm.errors import InputError
+from traffic_tfm.errors import NeedsSettingError
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.task import MEASURES, format_duration
 
@@ -96,15 +96,18 @@ class Settler:
                 example = example[(example[key] == example[key].iloc[0]).all(axis=1)]
                 where = f"{self.labels[int(str(table))]}, rows {example['row'].iloc[0]} and {example['row'].iloc[1]}"
                 if len(set(self._of(example, "wall"))) > 1:
-                    raise InputError(
+                    raise NeedsSettingError(
                         f"{where}: these readings, like many others, fall into one interval of "
-                        f"{format_duration(self.step_s)}. "
-                        "Set `step` to the readings' own; a task can have a longer one."
+                        f"{format_duration(self.step_s)}.",
+                        setting="Set `step` to the readings' own; a task can have a longer one.",
+                        change="Combine them into one reading for each such interval.",
                     )
-                raise InputError(
-                    f"{where}: these readings, like many others, share a segment and a time but differ. If they are "
-                    "lanes or vehicle classes, set `lane`; if directions, add that column to `segment_id`; "
-                    "if the hour has its own column, add it to `time`."
+                raise NeedsSettingError(
+                    f"{where}: these readings, like many others, share a segment and a time but differ.",
+                    setting="If they are lanes or vehicle classes, set `lane`; if directions, add that column to "
+                    "`segment_id`; if the hour has its own column, add it to `time`.",
+                    change="If they are lanes or vehicle classes, add them up; if directions, make the direction "
+                    "part of `segment_id`; if the hour has its own column, add it to `time`.",
                 )
 
     def _summed_lanes(self, rows: pd.DataFrame, values: list[str], lanes: np.ndarray) -> pd.DataFrame:

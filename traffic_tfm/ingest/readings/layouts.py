@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from traffic_tfm.config import ObservationSource
-from traffic_tfm.errors import InputError, some
+from traffic_tfm.errors import InputError, NeedsSettingError, some
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats import cells, times
 from traffic_tfm.ingest.formats.opening import open_tables
@@ -88,9 +88,11 @@ class Layout:
         columns = {measure: [self.table.column(name, measure) for name in names] for measure, names in named.items()}
         columns = columns or {measure: [found] for measure in MEASURES if (found := self.table.find(measure))}
         if not columns:
-            raise InputError(
-                f"{self.table.label} has no column named {', '.join(MEASURES)}. Say which holds a measure, "
-                f'such as volume = "count". Its columns are: {some(self.table.columns, 25)}.'
+            raise NeedsSettingError(
+                f"{self.table.label} has no column named {', '.join(MEASURES)}. "
+                f"Its columns are: {some(self.table.columns, 25)}.",
+                setting='Say which holds a measure, such as volume = "count".',
+                change="Give one of those names to the column that holds the readings.",
             )
         return columns
 

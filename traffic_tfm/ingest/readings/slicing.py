@@ -1,20 +1,19 @@
 """Regroups staged chunks, which follow the files' order, into slices of time that fit in memory."""
 
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
-from pyarrow import feather
 
+from traffic_tfm.ingest.readings.scratch import Scratch
 from traffic_tfm.instants import as_seconds, as_times
 from traffic_tfm.task import DAY_S, HOUR_S
 
 SLICE_ROWS = 2_000_000
 
-Part = tuple[Path, int, int]  # a chunk, and the start and stop of some of its rows
+Part = tuple[int, int, int]  # a chunk, and the start and stop of some of its rows
 
 
 def slice_numbers(stamps: pd.DataFrame, zone: str) -> NDArray[np.int32]:
@@ -27,22 +26,23 @@ def slice_numbers(stamps: pd.DataFrame, zone: str) -> NDArray[np.int32]:
     return unit.map(numbers).fillna(-1).to_numpy(np.int32)
 
 
-def in_slices(chunks: list[Path], numbers: NDArray[np.int32]) -> list[list[Part]]:
-    """Each slice's rows, in file order. Chunks are sorted by slice in place, so that none is searched for each."""
+def in_slices(scratch: Scratch, chunks: list[int], numbers: NDArray[np.int32]) -> list[list[Part]]:
+    """Each slice's rows, in file order. Each of `chunks` is replaced by a copy sorted by slice, if it is not sorted."""
     slices: dict[int, list[Part]] = defaultdict(list)
-    for path in chunks:
-        own = numbers[feather.read_table(path, ["stamp"], memory_map=True)["stamp"].to_numpy()]
+    for place, chunk in enumerate(chunks):
+        own = numbers[scratch.table(chunk)["stamp"].to_numpy()]
         if (np.diff(own) < 0).any():
             order = own.argsort(kind="stable")
-            feather.write_feather(feather.read_table(path).take(order), path, compression="uncompressed")
+            chunks[place] = scratch.put(scratch.table(chunk).take(order))
+            scratch.remove(chunk)
             own = own[order]
         starts = np.flatnonzero(np.diff(own, prepend=-1)).tolist()
         for start, stop in zip(starts, [*starts[1:], len(own)], strict=False):
-            slices[own[start]].append((path, start, stop))
+            slices[own[start]].append((chunks[place], start, stop))
     return [slices[number] for number in sorted(slices)]
 
 
-def read_slice(parts: list[Part]) -> pd.DataFrame:
-    tables = (feather.read_table(path, memory_map=True)[start:stop] for path, start, stop in parts)
+def read_slice(scratch: Scratch, parts: list[Part]) -> pd.DataFrame:
+    tables = (scratch.table(chunk)[start:stop] for chunk, start, stop in parts)
     rows: pd.DataFrame = pa.concat_tables(tables, promote_options="default").to_pandas()
     return rows

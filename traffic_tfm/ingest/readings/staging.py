@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pyarrow import feather
 
 from traffic_tfm.config import Config, ObservationSource
 from traffic_tfm.errors import InputError, TooLargeError
@@ -24,6 +23,7 @@ from traffic_tfm.ingest.readings import duplicates
 from traffic_tfm.ingest.readings.intervals import Bounds, to_intervals
 from traffic_tfm.ingest.readings.lanes import Lanes, across_columns
 from traffic_tfm.ingest.readings.layouts import TOO_MANY_CELLS, Coded, Layout, RawRows, expected_columns
+from traffic_tfm.ingest.readings.scratch import Scratch
 from traffic_tfm.ingest.readings.slicing import in_slices, read_slice, slice_numbers
 from traffic_tfm.instants import as_times
 from traffic_tfm.progress import tracked
@@ -42,20 +42,20 @@ class Staging:
         self,
         source: ObservationSource,
         config: Config,
-        folder: Path,
+        scratch: Scratch,
         findings: Findings,
         earlier_lanes: pd.DataFrame | None = None,
         bounds: Bounds | None = None,
     ) -> None:
-        self.source, self.config, self.folder, self.findings = source, config, folder, findings
+        self.source, self.config, self._scratch, self.findings = source, config, scratch, findings
         self._ids = Codebook()
         self._lanes, self._bounds = Lanes(earlier_lanes), bounds
         self.lanes_seen = pd.DataFrame(columns=["segment_id", "lane", "first", "last"])
-        self._chunks: list[Path] = []
+        self._chunks: list[int] = []
         self._stamps: list[pd.DataFrame] = []  # by table; their index runs on across tables
         self._labels: list[str] = []
-        self._lane_rows: list[Path] = []  # by chunk, with its blank rows too
-        self._settled: list[Path] = []
+        self._lane_rows: list[int] = []  # by chunk, with its blank rows too
+        self._settled: list[int] = []
         self.oldest: pd.Timestamp | None = None
 
     def read(self, path: Path, rows_seen: float = 0) -> int:
@@ -76,7 +76,7 @@ class Staging:
             chunk = self._checked(raw, table.label, _encode(raw.stamp, codebook) + base)
             chunk["old"], last_row = chunk["row"] <= rows_seen, int(raw.row[-1])
             counts.append(np.bincount(chunk["stamp"].to_numpy() - base))
-            self._chunks.append(self._write(chunk, f"chunk-{len(self._chunks)}"))
+            self._chunks.append(self._scratch.put(chunk))
         rows = np.zeros(len(codebook.texts), np.int64)
         for count in counts:
             rows[: len(count)] += count
@@ -102,31 +102,26 @@ class Staging:
             return
         stamps = pd.concat(self._stamps)
         self.oldest = as_times([stamps["first"].min()])[0]
-        for named in map(feather.read_feather, self._lane_rows):
+        for named in map(self._scratch.frame, self._lane_rows):
             named["start"] = stamps["first"].to_numpy()[named.pop("stamp")]
             self._lanes.saw(named)
         lanes = self._lanes.counter(self._ids.texts) if self.source.lane else None
         self.lanes_seen = self._lanes.seen(self._ids.texts)
         settler = duplicates.Settler(stamps, self._labels, lanes, self.config.step, self.findings)
-        slices = in_slices(self._chunks, slice_numbers(stamps, self.config.timezone))
+        slices = in_slices(self._scratch, self._chunks, slice_numbers(stamps, self.config.timezone))
         for parts in tracked(slices, "Checking"):
-            rows = read_slice(parts)
+            rows = read_slice(self._scratch, parts)
             frame = self._lanes.without_parts_of_totals(rows) if self.source.lane else rows
-            self._settled.append(self._write(settler.settle(frame), f"slice-{len(self._settled)}"))
-        for path in self._chunks:
-            path.unlink()
+            self._settled.append(self._scratch.put(settler.settle(frame)))
+        for chunk in self._chunks:
+            self._scratch.remove(chunk)
 
     def slices(self) -> Iterator[pd.DataFrame]:
         ids = pd.CategoricalDtype(self._ids.texts)
-        for path in tracked(self._settled, "Storing"):
-            rows: pd.DataFrame = feather.read_feather(path)
+        for number in tracked(self._settled, "Storing"):
+            rows = self._scratch.frame(number)
             segment, start = rows.pop("segment").to_numpy(), rows.pop("start").to_numpy()
             yield rows.assign(segment_id=pd.Categorical.from_codes(segment, dtype=ids), time=as_times(start))
-
-    def _write(self, rows: pd.DataFrame, name: str) -> Path:
-        path = self.folder / name
-        feather.write_feather(rows, path, compression="uncompressed")
-        return path
 
     def _checked(self, raw: RawRows, label: str, stamp: NDArray[np.int32]) -> pd.DataFrame:
         by_lane = {name: [self._valid(name, c, raw.row, label) for c in lanes] for name, lanes in raw.values.items()}
@@ -150,7 +145,7 @@ class Staging:
         if raw.lane:
             columns["lane"] = _encode(raw.lane, self._lanes.names)
             named = pd.DataFrame({name: columns[name][has_id] for name in ("segment", "lane", "stamp")})
-            self._lane_rows.append(self._write(named, f"lanes-{len(self._lane_rows)}"))
+            self._lane_rows.append(self._scratch.put(named))
         keep = carries & has_id
         return pd.DataFrame(columns if keep.all() else {name: c[keep] for name, c in columns.items()}, copy=False)
 
@@ -174,7 +169,7 @@ class Staging:
         return converted.astype(np.float32)
 
     def _read_stamps(
-        self, layout: Layout, texts: "pd.Index[str]", rows: NDArray[np.int64], base: int, chunks: dict[Path, np.ndarray]
+        self, layout: Layout, texts: "pd.Index[str]", rows: NDArray[np.int64], base: int, chunks: dict[int, np.ndarray]
     ) -> pd.DataFrame:
         """`chunks` counts the rows of each stamp in each of the table's chunks."""
         label, step_s, zone = layout.table.label, self.config.step, self.source.timezone or self.config.timezone
@@ -182,9 +177,9 @@ class Staging:
         ends = layout.stamps == "end" or (layout.stamps is None and stamps.ends_interval and step_s > 60)
         found = to_intervals(stamps, rows, zone, step_s, ends, self._bounds)
         rejected = np.isnan(found.first) & (rows > 0)
-        for path, count in chunks.items():
+        for number, count in chunks.items():
             if rejected[np.flatnonzero(count)].any():
-                chunk = feather.read_feather(path, columns=["row", "stamp"])
+                chunk = self._scratch.table(number).select(["row", "stamp"]).to_pandas()
                 for reason, marked in found.reasons.items():
                     wrong = chunk[marked[chunk["stamp"] - base]]
                     self.findings.reject(

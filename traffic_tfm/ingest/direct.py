@@ -1,0 +1,70 @@
+"""Stores readings and events that come from no file of the project: those of a request, or of a frame.
+
+The caller holds the store's lock. Each function returns how many rows were new, and how many were corrections.
+"""
+
+import math
+from pathlib import Path
+
+import pandas as pd
+
+from traffic_tfm import clock
+from traffic_tfm.config import EventSource, ObservationSource
+from traffic_tfm.errors import TooLargeError
+from traffic_tfm.ingest.context.events import on_segments, read_events
+from traffic_tfm.ingest.findings import Findings
+from traffic_tfm.ingest.formats.geometry import Features
+from traffic_tfm.ingest.formats.tables import Table
+from traffic_tfm.ingest.readings.intervals import Bounds
+from traffic_tfm.ingest.readings.scratch import Scratch
+from traffic_tfm.ingest.readings.staging import Staging
+from traffic_tfm.workspace import Workspace
+
+
+def store_readings(
+    workspace: Workspace,
+    tables: list[Table],
+    source: ObservationSource,
+    findings: Findings,
+    live_since: pd.Timestamp | None,
+    max_rows: float = math.inf,
+) -> tuple[int, int]:
+    """Rows from `live_since` on are a live feed. Without it, all are history."""
+    readings = workspace.store.readings
+    lanes = readings.lanes.read() if source.lane else None
+    bounds = Bounds.of_feed(readings.summary()["first"].min()) if live_since else None
+    staging = Staging(source, workspace.config, Scratch(), findings, lanes, bounds)
+    for table in tables:
+        staging.read_table(table, max_rows=max_rows)
+    staging.settle()
+    if source.lane:
+        readings.note_lanes([staging.lanes_seen])
+    return readings.add(staging.slices(), live_since)
+
+
+def store_events(
+    workspace: Workspace, given: Path | Features, findings: Findings, max_events: float = math.inf
+) -> tuple[int, int]:
+    """An id that comes again replaces its event. Without `announced`, an event is known from its first arrival."""
+    store, table = workspace.store, workspace.store.posted_events
+    events = read_events([given], EventSource(), workspace.config.timezone, findings)
+    if len(events) > max_events:
+        raise TooLargeError(f"A request is limited to {max_events:,} events. Send them in parts.")
+    segments = store.geo_segments()
+    placed = on_segments(events, segments)
+    rows, stored = table.conform(placed), table.read()
+
+    known_ids = store.readings.summary().index.append(pd.Index(segments["segment_id"]))
+    named_ids = known_ids[known_ids.isin(rows["segment_id"].dropna())]  # `isin` is slow with many texts to look for
+    is_placed = rows["segment_id"].isin(named_ids)
+    lost_rows, lost_ids = placed["row"].to_numpy()[~is_placed], rows["segment_id"][~is_placed].to_numpy()
+    findings.reject("events", lost_rows, "segment_id", lost_ids, "event lies on no known segment")
+    rows = rows[is_placed]
+    findings.rows_read += len(rows)
+
+    first_announced = stored.groupby("event_id")["announced"].min().reindex(rows["event_id"]).set_axis(rows.index)
+    rows["announced"] = rows["announced"].fillna(first_announced).fillna(clock.now().floor("s"))
+    added = int((~rows["event_id"].isin(stored["event_id"])).sum())
+    unchanged = len(rows.merge(stored))
+    table.replace(pd.concat([stored[~stored["event_id"].isin(rows["event_id"])], rows]))
+    return added, len(rows) - added - unchanged
