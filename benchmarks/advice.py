@@ -14,8 +14,8 @@ from benchmarks.markdown import markdown
 from traffic_tfm import InputError
 from traffic_tfm.live.model import LiveModel
 from traffic_tfm.questions import routes
-from traffic_tfm.questions.advise import roads_of
 from traffic_tfm.questions.alerts import congestion
+from traffic_tfm.roads.graph import Roads
 from traffic_tfm.store.runs import Run
 from traffic_tfm.task import QUANTILE_NAMES
 
@@ -28,7 +28,7 @@ def runs_of(data: DataSet, start: int, stop: int, stride: int) -> Iterator[tuple
     panel = data.panel
     live = LiveModel(data.project().workspace, panel.task)
     for origin in range(start, stop - panel.task.horizon, stride):
-        run = live.outlook(pd.Timestamp(panel.time(origin))).forecast()
+        run = live.outlook(pd.Timestamp(panel.time(origin))).run()
         last = pd.DataFrame(panel.values[origin - 12 : origin].numpy()).ffill().iloc[-1].to_numpy()
         yield run, panel.values[origin : origin + panel.task.horizon].T.numpy(), last
 
@@ -58,7 +58,8 @@ def alerts(data: DataSet) -> list[dict[str, str]]:
 
 def trips(data: DataSet, start: int, stop: int) -> pd.DataFrame:
     """Random drives of 4 to 12 links that all have a reading when they are reached, and in the hour before."""
-    roads, draw, rows = roads_of(data.project().workspace.store), random.Random(0), []
+    store = data.project().workspace.store
+    roads, draw, rows = Roads(store.geo_segments(), store.links.read()), random.Random(0), []
     place, step_s = pd.Index(data.panel.segment_ids).get_indexer(roads.ids), data.panel.task.step_s
     for run, actual, last in runs_of(data, start, stop, ROUTE_STRIDE):
         router = routes.Router(roads, replace(run, info=replace(run.info, unit="km/h")), step_s)

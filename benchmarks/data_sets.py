@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 
 from traffic_tfm import Project
-from traffic_tfm.panel.history import History
-from traffic_tfm.panel.load import load_panel
+from traffic_tfm.panel.build import load_panel
 from traffic_tfm.panel.panel import Panel
 from traffic_tfm.panel.spans import Spans, cut_spans
 from traffic_tfm.panel.windows import Level
@@ -71,7 +70,7 @@ class DataSet:
     @cached_property
     def panel(self) -> Panel:
         project = self.project()
-        return load_panel(History.of(project.workspace.store, project.config, project.config.task()))
+        return load_panel(project.workspace.history(project.config.task()))
 
     @cached_property
     def spans(self) -> Spans:

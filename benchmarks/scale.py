@@ -84,7 +84,7 @@ def timed(work: Callable[[], object]) -> float:
 def calls(folder: Path, segments: int) -> Costs:
     """In turn on one `Project`, with the libraries imported."""
     from traffic_tfm.live import model as forecast  # noqa: F401
-    from traffic_tfm.questions import advise  # noqa: F401
+    from traffic_tfm.questions import alerts, routes  # noqa: F401
 
     project, origin = Project(folder), next_origin(folder)
     work = {

@@ -30,7 +30,8 @@ from traffic_tfm.panel.panel import Panel
 from traffic_tfm.panel.windows import Windows
 from traffic_tfm.task import MEDIAN
 from traffic_tfm.training.fit import fit
-from traffic_tfm.training.fitted import FitOptions, Lineage
+from traffic_tfm.training.fitted import Lineage
+from traffic_tfm.training.options import FitOptions
 
 ABLATION_STEPS, ABLATION_ROWS = 1500, 100_000
 CONDITION_ORIGINS = 60
@@ -84,7 +85,7 @@ def ablation(data: DataSet) -> Table:
 def conditions(data: DataSet) -> Table:
     """On the segments that are affected: the MAE of the model and of the weekly profile, which sees the same."""
     panel, entrant = data.panel, pickle.loads((data.results / f"{PRODUCT}.pickle").read_bytes())
-    model = replace(data.project().workspace.model(panel.task, entrant.copy), factors=None)
+    model = replace(data.project().workspace.serving(panel.task).copies.load(entrant.copy), factors=None)
     everyone, day = torch.arange(len(panel.segment_ids)), panel.task.steps_per_day
     late = {minutes: math.ceil(60 * minutes / panel.task.step_s) for minutes in (15, 60)}
     cases = {  # the steps around the origin that are missing, and on which segments
@@ -115,7 +116,7 @@ def conditions(data: DataSet) -> Table:
 def weather(data: DataSet) -> Table:
     """The fully trained model, with the weather shown and hidden."""
     entrant = pickle.loads((data.results / f"{PRODUCT}.pickle").read_bytes())
-    model = replace(data.project().workspace.model(data.panel.task, entrant.copy), factors=None)
+    model = replace(data.project().workspace.serving(data.panel.task).copies.load(entrant.copy), factors=None)
     request = Request.everything(data.panel, torch.arange(data.spans.validation_end, data.spans.end, 5))
     for name, shown in (("shown", data.panel), ("hidden", without_weather(data.panel))):
         scores = evaluate(model, showing(data, shown), request, data.spans.end)

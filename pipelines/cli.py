@@ -5,7 +5,6 @@ Imports sit inside the commands, so that `--help` pays for none of them.
 
 import atexit
 import gc
-import json
 import shlex
 import sys
 from pathlib import Path
@@ -16,8 +15,9 @@ from typer import Argument, Option
 
 from traffic_tfm.errors import StoppedError, TrafficError, UnavailableError
 
-from . import questions
-from .options import HERE, Command, Folder, ForecastFile, OneTask, open_project
+from . import models, questions
+from .models import MaxTime, TaskName
+from .options import HERE, Command, Folder, ForecastFile, open_project
 
 if TYPE_CHECKING:
     from traffic_tfm import Project
@@ -30,11 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-TaskName = Annotated[str | None, Option(metavar="NAME", help="One task; by default all.")]
 Paths = Annotated[list[str] | None, Option(metavar="PATH", help="A file, folder or quoted glob; may repeat.")]
-MaxTime = Annotated[
-    str | None, Option(metavar="5min", help="Time for fitting each task; 210s by default, 25s to fine-tune.")
-]
 Host = Annotated[str, Option(help="Any address but loopback needs TRAFFIC_TFM_API_KEY.")]
 Port = Annotated[int, Option(min=1, max=65535)]
 
@@ -74,25 +70,24 @@ def init(
     stamps: Annotated[str | None, Option(metavar="start|end", help="Which end of its interval a time marks.")] = None,
 ) -> None:
     """Inspect the files, write a commented traffic.toml, and show what was understood."""
-    from traffic_tfm.ingest.proposal.draft import Given
-    from traffic_tfm.ingest.proposal.initialise import initialise
+    from traffic_tfm import Project
 
-    patterns = {
-        "observations": observations,
-        "segments": segments,
-        "links": links,
-        "weather": weather,
-        "events": events,
-        "calendars": calendars,
-    }
-    understood = initialise(
+    Project.init(
         folder,
-        Given(
-            {kind: paths or [] for kind, paths in patterns.items()}, measure, timezone, country, step, horizon, stamps
-        ),
+        observations,
+        segments=segments or [],
+        links=links or [],
+        weather=weather or [],
+        events=events or [],
+        calendars=calendars or [],
+        measure=measure,
+        timezone=timezone,
+        country=country,
+        step=step,
+        horizon=horizon,
+        stamps=stamps,
+        verbose=True,
     )
-    print(understood.text, flush=True)
-    understood.check()
     print(f"\nNext: traffic-tfm run -p {shlex.quote(str(folder))}")
 
 
@@ -100,67 +95,6 @@ def init(
 def ingest(project: Folder = HERE) -> None:
     """Read new and changed files into the store, and report on their quality. Safe to repeat."""
     print(open_project(project).ingest())
-
-
-@app.command(cls=Command)
-def train(
-    project: Folder = HERE,
-    task: TaskName = None,
-    max_time: MaxTime = None,
-    max_steps: Annotated[int | None, Option(metavar="N", help="With a seed, reproduces a run.")] = None,
-    train_end: Annotated[
-        str | None, Option(metavar="T", help="Exclusive; by default after 75% of the readings.")
-    ] = None,
-    validation_end: Annotated[str | None, Option(metavar="T", help="Exclusive; by default after 90%.")] = None,
-    seed: int = 0,
-    size: Annotated[str | None, Option(metavar="S", help="small (default on a CPU), base (on a GPU) or paper.")] = None,
-    devices: Annotated[int, Option(metavar="N", help="GPUs, or processes where there is no GPU.")] = 1,
-    init_from: Annotated[
-        str | None, Option(metavar="MODEL", help="Start from champion, latest, a version or another project.")
-    ] = None,
-) -> None:
-    """Train and register a model. It serves if it beats the baselines and the champion."""
-    opened = open_project(project)
-    for selected in opened.config.select_tasks(task):
-        [trained] = opened.train(
-            selected.name,
-            max_time=max_time,
-            max_steps=max_steps,
-            train_end=train_end,
-            validation_end=validation_end,
-            seed=seed,
-            size=size,
-            devices=devices,
-            init_from=init_from,
-        )
-        print(trained, flush=True)
-
-
-@app.command(cls=Command)
-def register(results: Annotated[Path, Argument(metavar="FILE")], project: Folder = HERE) -> None:
-    """Register models that were trained elsewhere on exported sequences."""
-    print(*open_project(project).register(results), sep="\n")
-
-
-@app.command(cls=Command)
-def backtest(
-    project: Folder = HERE,
-    task: TaskName = None,
-    model: Annotated[str, Option(metavar="latest|champion|VERSION")] = "latest",
-    start: Annotated[str | None, Option("--from", metavar="T", help="By default the start of the test span.")] = None,
-    end: Annotated[str | None, Option("--to", metavar="T", help="Exclusive.")] = None,
-    every: Annotated[str | None, Option(metavar="5min", help="By default every step.")] = None,
-    origins: Annotated[
-        Path | None, Option(metavar="FILE", help="A CSV with `origin` and optionally `segment_id`.")
-    ] = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Every row with its reading: .csv or .parquet.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print a list with one object for each task.")] = False,
-) -> None:
-    """Score a model on past readings, beside persistence and the weekly profile."""
-    results = open_project(project).backtest(
-        task, model=model, start=start, end=end, every=every, origins=origins, out=out
-    )
-    print(json.dumps([result.as_dict() for result in results], indent=1) if as_json else "\n".join(map(str, results)))
 
 
 @app.command(cls=Command)
@@ -203,41 +137,12 @@ def export(
 
 
 @app.command(cls=Command)
-def promote(
-    version: str,
-    project: Folder = HERE,
-    task: OneTask = None,
-) -> None:
-    """Make a version the champion without a contest. MLflow records the override."""
-    opened = open_project(project)
-    print(f"Version {opened.promote(version, task)} is the champion of {opened.config.task(task).name}.")
-
-
-@app.command(cls=Command)
-def rollback(project: Folder = HERE, task: OneTask = None) -> None:
-    """Go back to the champion before the present one."""
-    opened = open_project(project)
-    print(f"Version {opened.rollback(task)} is the champion of {opened.config.task(task).name} again.")
-
-
-@app.command(cls=Command)
-def retrain(
-    project: Folder = HERE,
-    task: TaskName = None,
-    force: Annotated[bool, Option("--force", help="Even where the model is recent and doing well.")] = False,
-) -> None:
-    """Train on the newest readings where the model is missing, old, or has lost its skill."""
-    print("\n".join(map(str, open_project(project).retrain(task, force=force))) or "No model needs retraining.")
-
-
-@app.command(cls=Command)
 def monitor(project: Folder = HERE, task: TaskName = None) -> None:
     """Score stored forecasts against the readings that have come since, and log that to MLflow."""
-    from .summaries import describe_accuracy
-
     opened = open_project(project)
     opened.monitor(task)
-    print(describe_accuracy(opened, task), flush=True)
+    for selected in opened.config.select_tasks(task):
+        print(opened.accuracy(selected.name), flush=True)
     opened.report()
 
 
@@ -259,7 +164,8 @@ def status(
     check: Annotated[bool, Option("--check", help="Exit with 1 if a forecast is stale or a job is failing.")] = False,
 ) -> None:
     """Show each task's readings, model, newest forecast and live error, and the jobs' health."""
-    _print_status(opened := open_project(project))
+    opened = open_project(project)
+    _print_status(opened)
     if check and (opened.status()["stale"].ne(False).any() or opened.jobs()["failures"].any()):
         raise typer.Exit(1)
 
@@ -294,6 +200,7 @@ def mlflow(project: Folder = HERE, port: Port = 5000) -> None:
     servers.serve_mlflow(open_project(project), port)
 
 
+app.add_typer(models.app)
 app.add_typer(questions.app)
 
 

@@ -34,15 +34,15 @@ class Job:
 
         Only the present slot is ever due, so nothing is caught up after downtime. Retries wait ever longer.
         """
-        now, store = clock.now(), project.workspace.store
+        now, jobs = clock.now(), project.live.jobs
         slot = slot_at(now - pd.Timedelta(seconds=project.config.schedule.wait), self.every_s, project.config.timezone)
         if slot != self._slot:
             self._slot, self._again, self._failures = slot, now, 0
         if not self._again or now < self._again:
             return True
         try:
-            with store.lock(f"job-{self.name}", wait_s=0):
-                if store.jobs.is_done(self.name, slot) or self._attempt(project, slot):
+            with jobs.claim(self.name):
+                if jobs.is_done(self.name, slot) or self._attempt(project, slot):
                     self._again = None
                     return True
         except BusyError:
@@ -58,10 +58,9 @@ class Job:
         try:
             self.work(slot)
         except Exception as error:
-            log(f"Job {self.name} failed: {(cause := _cause(error))}")
-        project.workspace.store.jobs.record(
-            self.name, slot, clock.now(), time.monotonic() - began, cause and cause[-1000:]
-        )
+            cause = _cause(error)
+            log(f"Job {self.name} failed: {cause}")
+        project.live.jobs.record(self.name, slot, clock.now(), time.monotonic() - began, cause and cause[-1000:])
         return cause is None
 
 

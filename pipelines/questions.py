@@ -1,6 +1,5 @@
 """The commands that question a forecast: what-if, explain, alerts and route."""
 
-from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -13,7 +12,6 @@ from .options import HERE, Command, Folder, ForecastFile, OneTask, Origin, open_
 app = typer.Typer()
 Ids = Annotated[list[str] | None, Option(metavar="ID", help="May repeat.")]
 Place = Annotated[str | None, Option(metavar="LON,LAT")]
-SHOWN = 20
 
 
 @app.command(cls=Command)
@@ -48,15 +46,9 @@ def what_if(
         origin=origin,
         out=out,
     )
-    means = answer.rows.dropna(subset="difference").groupby("segment_id")[["unchanged_q50", "q50", "difference"]].mean()
-    if len(means):
-        changed = means.round(2).query("difference != 0").sort_values("difference", key=abs, ascending=False)
-        print(f"The forecast changes on {len(changed):,} of {len(means):,} segments.")
-        if len(changed):
-            print(f"Means over the horizon, in {answer.run.info.unit}; the largest differences first:")
-            print(changed.head(SHOWN).to_string())
-    for line in [*answer.notes, f"Wrote {out}"] if out else answer.notes:
-        print(line)
+    print(answer)
+    if out:
+        print(f"Wrote {out}")
 
 
 @app.command(cls=Command)
@@ -67,9 +59,7 @@ def explain(
     origin: Origin = None,
 ) -> None:
     """Show how far each input moved one segment's forecast, and the attention weights. MLflow keeps a copy."""
-    opened = open_project(project)
-    found = opened.explain(segment_id, task, origin=origin)
-    print(replace(found, effects=found.effects.tz_convert(opened.config.timezone)))
+    print(open_project(project).explain(segment_id, task, origin=origin))
 
 
 @app.command(cls=Command)
@@ -79,14 +69,7 @@ def alerts(
     probability: Annotated[float, Option(help="The least that raises an alert.")] = 0.5,
 ) -> None:
     """List segments likely to be congested or far from usual, and readings outside their interval."""
-    from .summaries import describe_run, local_table
-
-    found = (opened := open_project(project)).alerts(task, probability=probability)
-    print(describe_run(opened, found.info))
-    for title, rows in (("Ahead", found.ahead), ("Readings now outside their 90% interval", found.outside_interval)):
-        print(f"{title}: {len(rows):,}")
-        if len(rows):
-            print(local_table(rows.head(SHOWN), opened.config.timezone))
+    print(open_project(project).alerts(task, probability=probability))
 
 
 @app.command(cls=Command)
@@ -102,13 +85,10 @@ def route(
     departure: Annotated[str | None, Option(metavar="T", help="By default now.")] = None,
 ) -> None:
     """Find the fastest route between two points, or the travel time along segments, from the newest run."""
-    from .summaries import describe_run, describe_trip
-
-    opened = open_project(project)
-    trip = opened.route(
+    trip = open_project(project).route(
         _point(start), _point(end), segment_ids=segment or [], avoid=avoid or [], departure=departure, task=task
     )
-    print(describe_run(opened, trip.info), describe_trip(trip, opened.config.timezone), sep="\n")
+    print(trip)
 
 
 def _point(text: str | None) -> tuple[float, float] | None:

@@ -8,7 +8,6 @@ from apscheduler.schedulers.blocking import BlockingScheduler
 
 from traffic_tfm import Project
 from traffic_tfm.task import format_duration
-from traffic_tfm.tracking.serving import watching_registry
 
 from .jobs import log
 from .timetable import Timetable
@@ -36,7 +35,7 @@ def run_schedule(project: Project) -> None:
             coalesce=True,
         )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with watching_registry(project.workspace):
+    with project.live.watching_registry():
         try:
             scheduler.start()
         except KeyboardInterrupt:

@@ -8,12 +8,7 @@ from functools import partial
 
 import pandas as pd
 
-from traffic_tfm import Project, TrafficError, clock, outputs
-from traffic_tfm.ingest.feed import ingest_feed
-from traffic_tfm.ingest.quality.report import IngestReport
-from traffic_tfm.live.accuracy import reason_to_retrain
-from traffic_tfm.live.model import LiveModel
-from traffic_tfm.live.scoring import score_live
+from traffic_tfm import IngestReport, Project, TrafficError, clock, outputs
 from traffic_tfm.task import DAY_S, HOUR_S, Task
 
 from .jobs import Job, log
@@ -29,12 +24,9 @@ class Timetable:
         every = {task: config.schedule.every or task.step_s for task in tasks}
         self.lanes = {
             "forecast": [
-                Job("ingest", min(every.values()), lambda _: ingest_feed(project.workspace, _log_ingest)),
-                *(
-                    Job(f"forecast-{t.name}", every[t], partial(self._forecast, t, LiveModel(project.workspace, t)))
-                    for t in tasks
-                ),
-                Job("monitor", min(every.values()), lambda _: [score_live(project.workspace, task) for task in tasks]),
+                Job("ingest", min(every.values()), lambda _: project.live.ingest_feed(_log_ingest)),
+                *(Job(f"forecast-{task.name}", every[task], partial(self._forecast, task)) for task in tasks),
+                Job("monitor", min(every.values()), lambda _: project.monitor()),
             ],
             "weather": [Job("weather", HOUR_S, lambda _: project.refresh_weather(), 60)] if config.open_meteo else [],
             "upkeep": [
@@ -47,7 +39,7 @@ class Timetable:
         }
 
     def run_lane(self, name: str) -> None:
-        if name == "training" and self.project.workspace.store.readings.sequence() < 0:
+        if name == "training" and not self.project.live.has_readings():
             return  # the first ingest has yet to land
         for job in self.lanes[name]:
             if not job.run_if_due(self.project):
@@ -59,26 +51,19 @@ class Timetable:
         for process in self._training:
             process.send_signal(signal.SIGTERM)
 
-    def _forecast(self, task: Task, live: LiveModel, slot: pd.Timestamp) -> None:
-        workspace, export = self.project.workspace, self.project.config.schedule.export
-        outlook = live.outlook(clock.now() - pd.Timedelta(seconds=workspace.config.schedule.wait), exactly=False)
-        found = workspace.store.runs.find(task.name, outlook.origin)
-        inputs = outlook.recent.digest(outlook.origin), outlook.model.version
-        if found and (found[1].data_digest, found[1].model_version) == inputs:
-            run = workspace.store.runs.load(*found) if export else None
-        else:
-            workspace.store.runs.add(run := outlook.forecast())
-            log(
-                f"Task {task.name}: stored the forecast from {outlook.origin.isoformat()}, by model "
-                f"{outlook.model.version}."
-            )
-        if run and export:
-            name = export.replace("{task}", task.name).replace("{origin}", f"{outlook.origin:%Y%m%dT%H%MZ}")
-            outputs.write_frame(run.rows, workspace.folder / name, workspace.store.geo_segments())
+    def _forecast(self, task: Task, slot: pd.Timestamp) -> None:
+        live, schedule = self.project.live, self.project.config.schedule
+        info, new_run = live.store_forecast(task, clock.now() - pd.Timedelta(seconds=schedule.wait))
+        if new_run:
+            log(f"Task {task.name}: stored the forecast from {info.origin.isoformat()}, by model {info.model_version}.")
+        if schedule.export:
+            run = new_run or live.cache.stored_run(task, info.origin)
+            name = schedule.export.replace("{task}", task.name).replace("{origin}", f"{info.origin:%Y%m%dT%H%MZ}")
+            outputs.write_frame(run.rows, self.project.folder / name, live.segments())
 
     def _retrain(self, task: Task, slot: pd.Timestamp) -> None:
         """In a process of low priority that leaves a core free, so that no forecast waits for it."""
-        if not reason_to_retrain(self.project.workspace, task):
+        if not self.project.live.needs_retraining(task):
             return
         command = [sys.executable, "-P", "-m", "traffic_tfm.pipelines", "retrain", f"--project={self.project.folder}"]
         command.append(f"--task={task.name}")

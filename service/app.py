@@ -8,7 +8,6 @@ from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 
 from traffic_tfm import Project
-from traffic_tfm.tracking.serving import watching_registry
 
 from .metrics import CountReplies, Metrics, reply_counter
 from .problems import PROBLEM, add_problem_handlers
@@ -24,12 +23,13 @@ def create_app(project: Project, host: str = "127.0.0.1") -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with watching_registry(project.workspace):
+        with project.live.watching_registry():
             yield
 
     app = FastAPI(title="traffic-tfm", version=version("traffic-tfm"), docs_url=None, redoc_url=None, lifespan=lifespan)
-    app.state.held, app.state.metrics, app.state.access = State(project), Metrics(project, replies), access
-    app.add_middleware(forecasts.Shortcut, state=app.state.held)
+    app.state.shared = State(project)
+    app.state.metrics = Metrics(project, replies)
+    app.state.access = access
     app.add_middleware(Guard, access=access)
     app.add_middleware(CountReplies, replies=replies)
     add_problem_handlers(app)

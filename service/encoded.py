@@ -1,4 +1,4 @@
-"""A network and a run as the API keeps them: encoded once, so that a reply is a few slices of bytes."""
+"""The segments and a run as the API keeps them: encoded once, so that a reply is a few slices of bytes."""
 
 import json
 from collections.abc import Sequence
@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from traffic_tfm import NotFoundError, outputs
+from traffic_tfm import NotFoundError, Run, outputs
 from traffic_tfm.errors import some
-from traffic_tfm.store.runs import Run
 from traffic_tfm.task import Task
 
 from . import schemas
@@ -22,16 +21,16 @@ CHUNK_SEGMENTS = 200  # are encoded together, when one of them is first asked fo
 
 
 @dataclass(frozen=True)
-class Network:
-    segments: gpd.GeoDataFrame
+class EncodedSegments:
+    frame: gpd.GeoDataFrame
 
     @cached_property
     def shapes(self) -> dict[str, str]:
-        return outputs.geojson_shapes(self.segments)
+        return outputs.geojson_shapes(self.frame)
 
     @cached_property
     def attributes(self) -> pd.DataFrame:
-        return pd.DataFrame(self.segments.drop(columns="geometry"))
+        return pd.DataFrame(self.frame.drop(columns="geometry"))
 
     @cached_property
     def geojson(self) -> bytes:
@@ -42,11 +41,11 @@ class Network:
             raise NotFoundError(f"There is no segment {some(map(repr, unknown))}. GET /v1/segments lists the ids.")
 
     def within(self, bbox: str) -> list[str]:
-        found = self.segments.sindex.query(shapely.box(*schemas.parse_bbox(bbox)), "intersects")
-        return list(self.segments["segment_id"].iloc[np.sort(found)])
+        found = self.frame.sindex.query(shapely.box(*schemas.parse_bbox(bbox)), "intersects")
+        return list(self.frame["segment_id"].iloc[np.sort(found)])
 
 
-class HeldRun:
+class EncodedRun:
     def __init__(self, run: Run, task: Task) -> None:
         self.run, self.task = run, task
         self.steps = run.steps
@@ -92,10 +91,6 @@ class HeldRun:
         texts = {"ids": first["segment_id"], "degraded": first["degraded"].str.replace(",?closed", "", regex=True)}
         fields = [f'"{name}":{values.to_json(orient="records")}' for name, values in (numbers | texts).items()]
         return ",".join([*fields, f'"steps":{self.steps},"step_s":{self.task.step_s}']).encode()
-
-    def about(self) -> dict[str, Any]:
-        info = self.run.info
-        return vars(info) | {"age_s": info.age_s(), "stale": info.is_stale(self.task.step_s)}
 
     def find(self, segment_ids: Sequence[str]) -> list[int]:
         if unknown := [name for name in segment_ids if name not in self.places]:

@@ -17,8 +17,8 @@ REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 @pytest.fixture(scope="session", autouse=True)
 def _smaller_validation_samples():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("traffic_tfm.experiments.publish.CALIBRATION_ROWS", 4000)
-        patch.setattr("traffic_tfm.experiments.publish.SCORING_ROWS", 6000)
+        patch.setattr("traffic_tfm.evaluation.validation.CALIBRATION_ROWS", 4000)
+        patch.setattr("traffic_tfm.evaluation.validation.SCORING_ROWS", 6000)
         yield
 
 

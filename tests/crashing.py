@@ -50,7 +50,7 @@ def drop(project):
 def forecast(project):
     live = LiveModel(project.workspace, project.config.task())
     while True:
-        project.workspace.store.runs.add(run := live.outlook().forecast())
+        project.workspace.store.runs.add(run := live.outlook().run())
         yield f"{run.info.created.isoformat()} {len(run.rows)}"
 
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import httpx
@@ -15,16 +16,16 @@ import pytest
 import torch
 from traffic_tfm.pipelines.cli import main
 
-from traffic_tfm import Project
+from traffic_tfm import Project, tidy
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Request, predict, to_frame
 from traffic_tfm.model.config import ModelConfig
 from traffic_tfm.model.transformer import TrafficTransformer
-from traffic_tfm.panel.build import Surroundings, build_panel
+from traffic_tfm.panel.build import build_panel
+from traffic_tfm.panel.context import Context
 from traffic_tfm.panel.days import Calendar
 from traffic_tfm.panel.grid import Grid
 from traffic_tfm.panel.windows import Level, Windows
-from traffic_tfm.store import store
 from traffic_tfm.task import Task
 from traffic_tfm.training.fitted import Lineage
 
@@ -83,10 +84,6 @@ def readings(ids=("a", "b"), days=10, end="2024-05-01T00:00Z", step="1h", seed=0
     return pd.DataFrame({"volume": volumes.ravel()}, index).reset_index()
 
 
-def empty(schema):
-    return schema.empty_table().to_pandas()
-
-
 def make_panel(
     values,
     start="2024-01-01T00:00Z",
@@ -99,19 +96,18 @@ def make_panel(
 ):
     """`frames` may give weather, events, segments and future_weather."""
     values = np.array(values, np.float32)
-    parts = {
-        "segments": store.with_shapes(empty(store.SEGMENTS)),
-        "links": empty(store.LINKS),
-        "weather": empty(store.WEATHER),
-        "events": empty(store.EVENTS),
-        "future_weather": False,
-        "has_events": "events" in frames,
-    } | frames
-    parts["stations"] = parts["weather"].groupby("station").first()
-    around = Surroundings(zone, Calendar(country, empty(store.SPECIAL_DAYS)), **parts)
+    segments = frames.get("segments", tidy.with_shapes(tidy.empty(tidy.SEGMENTS)))
+    calendar = Calendar(country, tidy.empty(tidy.SPECIAL_DAYS))
+    context = Context.of_roads(zone, calendar, segments, frames.get("links", tidy.empty(tidy.LINKS)))
+    if "weather" in frames:
+        context = context.with_weather(frames["weather"])
+    if "events" in frames:
+        context = replace(context, events=frames["events"], has_events=True)
     grid = Grid(int(pd.Timestamp(start).timestamp()), step_s, len(values))
     ids = pd.Index([f"s{n:04}" for n in range(values.shape[1])])
-    return build_panel(Task("task", measure, step_s, horizon), grid, ids, values, around)
+    return build_panel(
+        Task("task", measure, step_s, horizon), grid, ids, values, context, frames.get("future_weather", False)
+    )
 
 
 def noise(steps, segments, seed=0):

@@ -2,10 +2,10 @@ from datetime import date
 
 import pytest
 
-from tests.making import empty, make_panel, noise, readings
+from tests.making import make_panel, noise, readings
 from traffic_tfm import InputError
 from traffic_tfm.panel.days import Calendar
-from traffic_tfm.tidy import SPECIAL_DAYS
+from traffic_tfm.tidy import SPECIAL_DAYS, empty
 
 
 def days_with(flag, country, first, last, special=None):

@@ -94,8 +94,7 @@ def test_help_status_and_stored_forecasts_import_no_model_library(trained):
         "import traffic_tfm.service.app;"
         "p = traffic_tfm.Project(sys.argv[1]); p.status(); p.stored_forecast();"
         "p.alerts();"
-        "from traffic_tfm.tracking.serving import follow_registry;"
-        "follow_registry(p.workspace, p.config.task());"
+        "p.workspace.serving(p.config.task()).follow_registry();"
         "print(sorted({'torch', 'lightning', 'mlflow'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, trained.folder], text=True) == "[]\n"

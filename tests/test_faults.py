@@ -106,7 +106,7 @@ def test_a_baseline_stands_in_for_a_damaged_model_until_mlflow_is_back(copied, m
         patch.setenv("TRAFFIC_TFM_MLFLOW_URI", f"http://127.0.0.1:{free_port()}")
         assert all("baseline" in row["degraded"] for row in client.post("/v1/forecasts").json()["forecasts"])
         assert client.get("/readyz").status_code == 200
-    monkeypatch.setattr("traffic_tfm.live.model.RETRY_CHAMPION_S", 0)
+    monkeypatch.setattr("traffic_tfm.tracking.serving.RETRY_CHAMPION_S", 0)
     assert client.post("/v1/forecasts").json()["model_version"] == "1"
 
 

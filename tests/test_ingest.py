@@ -8,8 +8,7 @@ import pytest
 from tests.making import readings, stored, write
 from traffic_tfm import InputError, Project
 from traffic_tfm.ingest.files_read import Ledger
-from traffic_tfm.panel.history import History
-from traffic_tfm.panel.load import load_panel
+from traffic_tfm.panel.build import load_panel
 from traffic_tfm.store.tables import Table
 
 T = "2024-05-13 08:00"
@@ -130,7 +129,7 @@ def test_a_panel_past_the_limit_is_refused_before_it_is_made(project_of, monkeyp
     project.ingest()
     monkeypatch.setattr("traffic_tfm.panel.history.MAX_CELLS", 100)
     with pytest.raises(InputError, match="pass the limit"):
-        load_panel(History.of(project.workspace.store, project.config, project.config.task()))
+        load_panel(project.workspace.history(project.config.task()))
 
 
 @pytest.mark.parametrize("together", [False, True])

@@ -120,7 +120,9 @@ def test_too_many_computed_forecasts_get_429_while_reads_go_on(trained):
 
     async def crowd():
         async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost") as client:
-            with app.state.held.outlook(app.state.held.task(None), None):  # stands for a long computation
+            with app.state.shared.live.cache.outlook(
+                app.state.shared.task(None), None
+            ):  # stands for a long computation
                 posts = [asyncio.create_task(client.post("/v1/forecasts")) for _ in range(9)]
                 refused = await next(asyncio.as_completed(posts))
                 read = await client.get("/v1/forecasts", params={"segment_id": "A1-A2"})

@@ -67,7 +67,7 @@ def test_a_model_held_in_memory_gives_what_a_fresh_one_does_after_every_kind_of_
     project = cut_back(copied, city, start)
     [task], rows = project.config.select_tasks("volume"), city.observations
     held, later = LiveModel(project.workspace, task), rows[rows["time"] >= start]
-    held.outlook().forecast()
+    held.outlook().run()
     changes = [
         later[later["time"] < start + pd.Timedelta("1h")],
         rows[rows["time"] == "2024-06-08T07:00Z"].assign(volume=1),  # a correction that calibration has used
@@ -76,7 +76,7 @@ def test_a_model_held_in_memory_gives_what_a_fresh_one_does_after_every_kind_of_
     ]
     for change in changes:
         post(project, change)
-        kept, fresh = held.outlook().forecast(), LiveModel(Project(project.folder).workspace, task).outlook().forecast()
+        kept, fresh = held.outlook().run(), LiveModel(Project(project.folder).workspace, task).outlook().run()
         pd.testing.assert_frame_equal(kept.rows, fresh.rows, atol=2e-3)
         assert kept.info.data_digest == fresh.info.data_digest
 
@@ -90,7 +90,7 @@ def test_runs_made_with_hindsight_are_not_scored(copied):
 def test_a_lasting_loss_of_skill_or_age_is_a_reason_to_retrain(copied, city):
     [task], workspace = copied.config.select_tasks("speed"), copied.workspace
     assert reason_to_retrain(workspace, task) is None
-    for path in (workspace.model_folder(task, "serving"), *workspace.model_copies(task)):
+    for path in (workspace.serving(task).folder / "serving", *workspace.serving(task).copies.registered()):
         os.utime(path, (0, 0))
     assert "has not seen the last 7d" in reason_to_retrain(workspace, task)
     write(
@@ -102,7 +102,7 @@ def test_a_lasting_loss_of_skill_or_age_is_a_reason_to_retrain(copied, city):
     )
     project, reasons = Project(copied.folder), []
     for day in range(3):
-        run = LiveModel(project.workspace, task).outlook(CITY_END + pd.Timedelta(days=day)).forecast()
+        run = LiveModel(project.workspace, task).outlook(CITY_END + pd.Timedelta(days=day)).run()
         project.workspace.store.runs.add(run)
         post(
             project, run.rows[["segment_id", "time"]].assign(speed=run.beside["weekly_profile"] + 0.01)
@@ -118,7 +118,7 @@ def test_a_lasting_loss_of_skill_or_age_is_a_reason_to_retrain(copied, city):
 
 
 def test_rollback_walks_back_and_the_api_follows_an_alias_without_a_failed_request(copied, capsys, monkeypatch):
-    monkeypatch.setattr("traffic_tfm.tracking.serving.WATCH_EVERY_S", 0.05)
+    monkeypatch.setattr("traffic_tfm.live_project.WATCH_EVERY_S", 0.05)
     tracker = copied.workspace.tracker
     first = tracker.version("speed", "1")
     for _ in range(2):

@@ -85,7 +85,7 @@ def test_a_damaged_summary_is_made_again_and_damaged_readings_are_named(tmp_path
     readings.save_summary()
     next(tmp_path.glob("extents/*.parquet")).write_text("damaged")
     Readings(str(tmp_path)).save_summary()
-    assert readings.extents.saved.read()["segment_id"].tolist() == ["a"]
+    assert readings.first_and_last.saved.read()["segment_id"].tolist() == ["a"]
     next(tmp_path.glob("observations/*.parquet")).write_text("a damaged file")
     with pytest.raises(UnavailableError, match="observations failed"):
         readings.on_grid("volume", IDS, int(TIMES[0].timestamp()), 3600, 1, 0)

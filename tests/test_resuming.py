@@ -14,7 +14,8 @@ from tests.making import COMMAND, free_port, make_panel, noise, readings, write
 from traffic_tfm import InputError, StoppedError
 from traffic_tfm.panel.spans import cut_spans
 from traffic_tfm.training.fit import fit
-from traffic_tfm.training.fitted import FitOptions, Lineage, starting_from
+from traffic_tfm.training.fitted import Lineage, starting_from
+from traffic_tfm.training.options import FitOptions
 
 RECORD_SAMPLES = """
 import sys, torch

@@ -4,7 +4,7 @@ import torch
 
 from traffic_tfm.evaluation.evaluate import Scores
 from traffic_tfm.evaluation.metrics import Scorer
-from traffic_tfm.evaluation.promotion import judge
+from traffic_tfm.evaluation.validation import judge
 from traffic_tfm.forecasting.predict import InvalidForecastError
 
 

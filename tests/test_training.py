@@ -13,13 +13,12 @@ from tests.making import forecast, make_panel, noise, readings, write
 from traffic_tfm import InputError, NoModelError, Project
 from traffic_tfm.evaluation.evaluate import evaluate
 from traffic_tfm.forecasting.predict import InvalidForecastError, Request
-from traffic_tfm.panel.history import History
-from traffic_tfm.panel.load import load_panel
+from traffic_tfm.panel.build import load_panel
 from traffic_tfm.panel.spans import cut_spans
 from traffic_tfm.panel.windows import Windows
 from traffic_tfm.training import budget
 from traffic_tfm.training.fit import fit
-from traffic_tfm.training.fitted import FitOptions
+from traffic_tfm.training.options import FitOptions
 from traffic_tfm.training.portable import load_results, save_results
 
 ONLY_TORCH = """
@@ -93,8 +92,8 @@ def without(panel, what):
 def test_knowing_an_input_lowers_the_error_where_it_applies(trained, task, what):
     task = trained.config.task(task)
     model, panel = (
-        trained.workspace.serving_model(task),
-        load_panel(History.of(trained.workspace.store, trained.config, task)),
+        trained.workspace.serving(task).model(),
+        load_panel(trained.workspace.history(task)),
     )
     start = panel.step_at(pd.Timestamp(model.lineage.stopping_end))
     request, errors = Request.everything(panel, torch.arange(start, len(panel.values) - task.horizon, 3)), []
@@ -110,7 +109,7 @@ def test_an_input_that_training_never_showed_has_no_effect_when_it_appears(proje
     project = project_of({"obs.csv": readings()})
     project.ingest()
     [trained] = project.train(max_steps=10)
-    model = project.workspace.model(project.config.task(), f"1-{trained.run_id}")
+    model = project.workspace.serving(project.config.task()).copies.load(f"1-{trained.run_id}")
     plain = make_panel(noise(812, 2), horizon=3)
     with_works = replace(plain, works=replace(plain.works, has_source=True), attributes=torch.ones(2, 4))
     pd.testing.assert_frame_equal(forecast(model, with_works, 800), forecast(model, plain, 800))

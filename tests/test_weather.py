@@ -6,8 +6,7 @@ import torch
 from tests.making import LEVEL, readings
 from tests.test_windows import known_at
 from traffic_tfm import InputError
-from traffic_tfm.panel.history import History
-from traffic_tfm.panel.load import load_panel
+from traffic_tfm.panel.build import load_panel
 from traffic_tfm.panel.windows import Windows
 
 
@@ -23,7 +22,7 @@ def with_weather(project_of):
 
 def wet_steps(project):
     """{(segment, local time): mm/h} as the model sees it in hindsight."""
-    panel = load_panel(History.of(project.workspace.store, project.config, project.config.task()))
+    panel = load_panel(project.workspace.history(project.config.task()))
     steps = torch.arange(len(panel.values))
     rain = Windows(panel, LEVEL).known(torch.tensor([len(steps)]), steps[None], torch.tensor([0]))[0, ..., 0]
     local = pd.DatetimeIndex([panel.time(step) for step in range(len(steps))]).tz_convert("Europe/Berlin")
@@ -118,7 +117,7 @@ def test_a_project_has_future_weather_only_if_its_weather_reaches_past_its_readi
     project, _ = with_weather(
         pd.DataFrame({"time": pd.date_range(end=last, periods=48, freq="h"), "precipitation_mm": 0})
     )
-    assert load_panel(History.of(project.workspace.store, project.config, project.config.task())).weather_ahead == ahead
+    assert load_panel(project.workspace.history(project.config.task())).weather_ahead == ahead
 
 
 def test_several_stations_without_the_setting_stop_and_do_not_overwrite_each_other(with_weather):
@@ -132,7 +131,7 @@ def test_a_forecast_from_the_end_of_the_readings_sees_the_newest_weather_and_ear
         "time,issued,precipitation_mm\n2019-04-02T01:00Z,2019-04-02T00:40Z,2\n2019-04-02T01:00Z,2019-04-02T00:10Z,1\n"
     )
     project, _ = with_weather(text)
-    panel = load_panel(History.of(project.workspace.store, project.config, project.config.task()))
+    panel = load_panel(project.workspace.history(project.config.task()))
     origins = ("2019-04-01T23:00Z", "2019-04-02T00:00Z")
     assert [known_at(panel, origin, "2019-04-02T01:00Z", "precipitation_mm_per_h") for origin in origins] == [0, 2]
 

@@ -4,9 +4,8 @@ import pytest
 import torch
 
 from tests.making import LEVEL, cut, forecast, make_panel, noise, random_model, readings
+from traffic_tfm.panel.build import load_panel
 from traffic_tfm.panel.grid import coarsened
-from traffic_tfm.panel.history import History
-from traffic_tfm.panel.load import load_panel
 from traffic_tfm.panel.windows import KNOWN, Windows
 from traffic_tfm.roads.tiles import make_tiles
 
@@ -130,7 +129,7 @@ def test_a_window_is_the_same_whatever_span_was_loaded_around_it(project_of):
     more = '[[weather]]\npaths = "w.csv"\n[[segments]]\npaths = "s.csv"'
     project = project_of(files, 'status = { column = "state", closed = "closed" }', more=more)
     project.ingest()
-    history, origin = History.of(project.workspace.store, project.config, project.config.task()), hours[-5]
+    history, origin = project.workspace.history(project.config.task()), hours[-5]
     whole, recent = (
         vars(cut(panel, str(origin))) for panel in (load_panel(history), load_panel(history, origin, origin))
     )

@@ -11,6 +11,7 @@ from traffic_tfm.errors import InputError
 
 # Seconds since 1970 as floats, so that NaN can stand for a stamp that was not understood.
 Seconds = NDArray[np.float64]
+Time = str | datetime | None  # as an argument
 
 
 def as_times(seconds: Any) -> pd.DatetimeIndex:
@@ -47,3 +48,7 @@ def parse_time(value: str | datetime, zone: str, what: str) -> pd.Timestamp:
             "+02:00 if the clocks change in that hour."
         )
     return time
+
+
+def optional_time(value: Time, zone: str, what: str) -> pd.Timestamp | None:
+    return None if value is None else parse_time(value, zone, what)

@@ -1,37 +1,36 @@
-"""The Python API: what the commands do, on one object.
+"""The Python API of a project folder: what the commands do, on one object.
 
-Each method imports its workflow when it is called, so that a command pays only for the libraries it uses.
+Each method imports what it needs when it is called, so that a command pays only for the libraries it uses.
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from datetime import date, datetime
+from contextlib import nullcontext
+from datetime import date
+from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
 
 from traffic_tfm import clock, outputs
 from traffic_tfm.errors import InputError, NoModelError
-from traffic_tfm.task import parse_duration
+from traffic_tfm.instants import Time, optional_time
+from traffic_tfm.live.accuracy import Accuracy
+from traffic_tfm.live.status import report_to_mlflow, status
+from traffic_tfm.live_project import LiveProject
+from traffic_tfm.progress import say
+from traffic_tfm.saving import full_path
+from traffic_tfm.task import Task, parse_duration
 from traffic_tfm.workspace import Workspace
 
 if TYPE_CHECKING:
     import geopandas as gpd
 
-    from traffic_tfm.experiments.backtest import Backtest
-    from traffic_tfm.experiments.publish import Trained
-    from traffic_tfm.ingest.quality.report import IngestReport
-    from traffic_tfm.live.accuracy import Accuracy
-    from traffic_tfm.live.model import LiveModel, Outlook
-    from traffic_tfm.questions.advise import Alerts
-    from traffic_tfm.questions.explain import Explanation
-    from traffic_tfm.questions.routes import Trip
-    from traffic_tfm.questions.what_if import WhatIf
+    from traffic_tfm import Alerts, Backtest, Comparison, Explanation, IngestReport, Trained, Trip, WhatIf
+    from traffic_tfm.training.options import ModelSettings
 
 PathLike = str | Path
-Paths = PathLike | Sequence[PathLike]
-Time = str | datetime | None
+Files = PathLike | Sequence[PathLike] | pd.DataFrame
 
 
 class Project:
@@ -44,27 +43,33 @@ class Project:
     def __init__(self, folder: PathLike = ".") -> None:
         self.workspace = Workspace(Path(folder))
         self.folder, self.config = self.workspace.folder, self.workspace.config
-        self._live: LiveModel | None = None
+        self.live = LiveProject(self.workspace)
 
     @classmethod
     def init(
         cls,
         folder: PathLike,
-        observations: Paths,
+        observations: Files,
         *,
-        segments: Paths = (),
-        links: Paths = (),
-        weather: Paths = (),
-        events: Paths = (),
-        calendars: Paths = (),
+        segments: Files = (),
+        links: Files = (),
+        weather: Files = (),
+        events: Files = (),
+        calendars: Files = (),
         measure: str | None = None,
         timezone: str | None = None,
         country: str | None = None,
         step: str | None = None,
         horizon: str | None = None,
         stamps: str | None = None,
+        verbose: bool = False,
     ) -> "Project":
-        """Inspects the files and writes traffic.toml. What they leave open raises, naming the lines to fill in."""
+        """Inspects the files and writes traffic.toml. What they leave open raises, naming the lines to fill in.
+
+        A frame in place of files is saved in the project's `data/`. With `verbose`, it prints what was understood.
+        """
+        from traffic_tfm.ingest.from_frames import named_zone
+        from traffic_tfm.ingest.project_frames import saved_as_files
         from traffic_tfm.ingest.proposal.draft import Given
         from traffic_tfm.ingest.proposal.initialise import initialise
 
@@ -76,15 +81,32 @@ class Project:
             "events": events,
             "calendars": calendars,
         }
-        patterns = {kind: [paths] if isinstance(paths, str | Path) else paths for kind, paths in given.items()}
-        initialise(Path(folder), Given(patterns, measure, timezone, country, step, horizon, stamps)).check()
+        frames = {kind: files for kind, files in given.items() if isinstance(files, pd.DataFrame)}
+        if isinstance(observations, pd.DataFrame):
+            timezone = timezone or named_zone(observations)
+        with saved_as_files(full_path(Path(folder)), frames) as saved:
+            patterns = {kind: _listed(files) for kind, files in (given | saved).items()}
+            understood = initialise(Path(folder), Given(patterns, measure, timezone, country, step, horizon, stamps))
+        if verbose:
+            print(understood.text, flush=True)
+        understood.check()
         return cls(folder)
 
-    def ingest(self) -> "IngestReport":
-        """Reads new and changed files into the store. It is safe to repeat."""
+    def ingest(
+        self,
+        observations: pd.DataFrame | None = None,
+        *,
+        weather: pd.DataFrame | None = None,
+        events: pd.DataFrame | None = None,
+    ) -> "IngestReport":
+        """Stores the frames that are given, or without any the new and changed files. It is safe to repeat."""
         from traffic_tfm.ingest.feed import ingest_all
 
-        return ingest_all(self.workspace)
+        if observations is None and weather is None and events is None:
+            return ingest_all(self.workspace)
+        from traffic_tfm.ingest.project_frames import ingest_frames
+
+        return ingest_frames(self.workspace, observations, weather, events)
 
     def refresh_weather(self) -> int:
         """Fetches Open-Meteo's weather, and counts the new and changed rows."""
@@ -104,18 +126,30 @@ class Project:
         train_end: Time = None,
         validation_end: Time = None,
         seed: int = 0,
-        size: str | None = None,
         devices: int = 1,
         init_from: PathLike | int | None = None,
+        name: str | None = None,
+        tags: Mapping[str, object] | None = None,
+        **settings: "Unpack[ModelSettings]",
     ) -> "list[Trained]":
-        """Trains and registers a model for each task. It serves only if it beats the baselines and the champion."""
-        from traffic_tfm.experiments.train import train
-        from traffic_tfm.training.fitted import FitOptions
+        """Trains and registers a model for each task. It serves only if it beats the baselines and the champion.
 
-        options = FitOptions(None if max_time is None else parse_duration(max_time), max_steps, seed, size, devices)
+        `name` and `tags` go to the MLflow run, and the name then stands for the model too. `settings`, such as
+        `size`, `learning_rate` and `width`, take the place of those under [training].
+        """
+        from traffic_tfm.experiments.provenance import Label
+        from traffic_tfm.experiments.starting_point import find_start
+        from traffic_tfm.experiments.train import train
+        from traffic_tfm.training.options import FitOptions
+
+        options = FitOptions(None if max_time is None else parse_duration(max_time), max_steps, seed, devices=devices)
+        options = options.with_settings(dict(self.config.training)).with_settings(settings)
         ends = self.time(train_end, "train end"), self.time(validation_end, "validation end")
-        start = None if init_from is None else str(init_from)
-        return [train(self.workspace, selected, options, *ends, start) for selected in self.config.select_tasks(task)]
+        label, trained = Label(name, tags or {}), []
+        for selected in self.config.select_tasks(task):
+            start = None if init_from is None else find_start(self.workspace, selected, str(init_from))
+            trained.append(train(self.workspace, selected, options, ends, start, label))
+        return trained
 
     def retrain(self, task: str | None = None, *, force: bool = False) -> "list[Trained]":
         """Trains, on the newest readings, the tasks whose model is missing, old, or has lost its skill."""
@@ -124,11 +158,14 @@ class Project:
         results = [retrain(self.workspace, selected, force) for selected in self.config.select_tasks(task)]
         return [trained for trained in results if trained]
 
-    def register(self, results: PathLike) -> "list[Trained]":
-        """As the end of `train`, for models that were trained elsewhere on exported sequences."""
+    def register(
+        self, results: PathLike, *, name: str | None = None, tags: Mapping[str, object] | None = None
+    ) -> "list[Trained]":
+        """Calibrates, scores and registers models that were trained elsewhere on exported sequences."""
+        from traffic_tfm.experiments.provenance import Label
         from traffic_tfm.experiments.train import register
 
-        return register(self.workspace, Path(results))
+        return register(self.workspace, Path(results), Label(name, tags or {}))
 
     def backtest(
         self,
@@ -138,45 +175,59 @@ class Project:
         start: Time = None,
         end: Time = None,
         every: str | None = None,
-        origins: PathLike | None = None,
+        origins: PathLike | pd.DataFrame | None = None,
         out: PathLike | None = None,
     ) -> "list[Backtest]":
         """Scores a model from origins in [start, end), by default over its test span. `out` gets every row."""
-        from traffic_tfm.experiments.backtest import Origins, backtest
+        from traffic_tfm.experiments.backtest import backtest_registered
+        from traffic_tfm.ingest.origin_lists import wanted_origins
 
-        every_s = None if every is None else parse_duration(every)
-        wanted = Origins(self.time(start, "from"), self.time(end, "to"), every_s, Path(origins) if origins else None)
-        with ExitStack() as stack:
-            if out:
-                outputs.check_output(Path(out), outputs.TABULAR)
-            write = stack.enter_context(outputs.table_writer(Path(out))) if out else None
-            return [
-                backtest(self.workspace, selected, str(model), wanted, write)
-                for selected in self.config.select_tasks(task)
-            ]
+        wanted = wanted_origins(self.config.timezone, start, end, every, origins)
+        if out:
+            outputs.check_output(Path(out), outputs.TABULAR)
+        with outputs.table_writer(Path(out)) if out else nullcontext() as write:
+            tasks = self.config.select_tasks(task)
+            return [backtest_registered(self.workspace, selected, str(model), wanted, write) for selected in tasks]
+
+    def compare(
+        self,
+        *models: str | int | Sequence[str | int],
+        task: str | None = None,
+        start: Time = None,
+        end: Time = None,
+        every: str | None = None,
+        origins: PathLike | pd.DataFrame | None = None,
+    ) -> "Comparison":
+        """Scores models of one task on the same origins, and says whether each differs from the first beyond chance.
+
+        A model is `latest`, `champion`, a version, a run's name, `weekly_profile` or `persistence`.
+        """
+        from traffic_tfm.experiments.backtest import compare_registered
+        from traffic_tfm.ingest.origin_lists import wanted_origins
+
+        names = [str(name) for given in models for name in _listed(given)]
+        wanted = wanted_origins(self.config.timezone, start, end, every, origins)
+        return compare_registered(self.workspace, self.config.task(task), names, wanted)
 
     def forecast(self, task: str | None = None, *, origin: Time = None, out: PathLike | None = None) -> pd.DataFrame:
         """Forecasts every segment and stores the run. `origin` may be `now`; by default it follows the last reading."""
         _check_forecast_file(out)
-        runs = [self._outlook(selected.name, origin).forecast() for selected in self.config.select_tasks(task)]
+        runs = [self.live.compute(*self._ready(selected.name, origin)) for selected in self.config.select_tasks(task)]
         rows = pd.concat([run.rows for run in runs], ignore_index=True)
         if out:
-            outputs.write_frame(rows, Path(out), self.workspace.store.geo_segments())
+            outputs.write_frame(rows, Path(out), self.live.segments())
         for run in runs:
             self.workspace.store.runs.add(run)
         return rows
 
     def run(self, *, max_time: str | None = None, out: PathLike | None = None) -> pd.DataFrame:
         """Ingests, trains the tasks that have no model, and forecasts."""
-        from traffic_tfm.progress import say
-        from traffic_tfm.tracking.serving import follow_registry
-
         _check_forecast_file(out)
         say(str(self.ingest()))
         for task in self.config.select_tasks():
-            follow_registry(self.workspace, task)
+            self.workspace.serving(task).follow_registry()
             try:
-                self.workspace.serving_model(task)
+                self.workspace.serving(task).model()
             except NoModelError:
                 say(str(self.train(task.name, max_time=max_time)[0]))
         return self.forecast(out=out)
@@ -200,34 +251,34 @@ class Project:
         `rain` is in mm and `snow` in cm an hour. `works` gives the share of each segment that is taken, and 1 closes
         it. Weather and works last from `start` to `end`.
         """
-        from traffic_tfm.questions.scenario import Scenario, Weather, Works, parse_day
-        from traffic_tfm.questions.what_if import what_if
+        from traffic_tfm.questions.scenario import Scenario
 
         _check_forecast_file(out)
-        span = self.time(start, "from"), self.time(end, "to")
-        weather = None if rain is None and snow is None else Weather(rain, snow, *span)
-        scenario = Scenario(
-            weather, tuple(map(parse_day, holidays)), tuple(Works(*item, *span) for item in (works or {}).items())
-        )
-        answer = what_if(self._outlook(task, origin), scenario, segment_ids)
+        span = {"start": start, "end": end}
+        changes = {
+            "weather": None
+            if rain is None and snow is None
+            else {"rain_mm_per_h": rain, "snow_cm_per_h": snow, **span},
+            "holidays": holidays,
+            "works": [{"segment_id": name, "impact": impact, **span} for name, impact in (works or {}).items()],
+        }
+        scenario = Scenario.parse(changes, self.config.timezone)
+        answer = self.live.what_if(*self._ready(task, origin), scenario, segment_ids)
         if out:
-            outputs.write_frame(answer.rows, Path(out), self.workspace.store.geo_segments())
+            outputs.write_frame(answer.rows, Path(out), self.live.segments())
         return answer
 
     def explain(self, segment_id: str, task: str | None = None, *, origin: Time = None) -> "Explanation":
         """How far each kind of input moved one forecast, with the attention weights. It is logged to MLflow."""
-        from traffic_tfm.questions.explain import explain, log_explanation
+        from traffic_tfm.questions.explain import log_explanation
 
-        found = explain(self._outlook(task, origin), segment_id)
-        log_explanation(self.workspace, found)
-        return found
+        explanation = self.live.explain(*self._ready(task, origin), segment_id)
+        log_explanation(self.workspace, explanation)
+        return explanation
 
     def alerts(self, task: str | None = None, *, probability: float = 0.5) -> "Alerts":
         """From the newest stored run of one task, by default the first."""
-        from traffic_tfm.questions.advise import alerts, newest_run
-
-        selected = self.config.task(task)
-        return alerts(self.workspace, selected, newest_run(self.workspace.store, selected), probability)
+        return self.live.alerts(self.config.task(task), probability)
 
     def route(
         self,
@@ -240,36 +291,15 @@ class Project:
         task: str | None = None,
     ) -> "Trip":
         """The fastest route between two (longitude, latitude) points, or the trip along `segment_ids`."""
-        from traffic_tfm.questions import advise
-        from traffic_tfm.questions.routes import Router
-
-        selected, store = advise.route_task(self.workspace, task), self.workspace.store
-        router = Router(advise.roads_of(store), advise.newest_run(store, selected), selected.step_s)
-        return advise.route(router, start, end, segment_ids, self.time(departure, "departure"), avoid)
-
-    def _outlook(self, name: str | None, origin: Time) -> "Outlook":
-        """The last task's recent readings stay in memory, so that the next question is quick."""
-        from traffic_tfm.live.model import LiveModel
-        from traffic_tfm.tracking.serving import follow_registry
-
-        task, is_now = self.config.task(name), origin == "now"
-        time = clock.now() if is_now else self.time(origin, "origin")
-        follow_registry(self.workspace, task)
-        if not self._live or self._live.task != task:
-            self._live = LiveModel(self.workspace, task)
-        return self._live.outlook(time, exactly=not is_now)
+        return self.live.router(task).trip(start, end, segment_ids, self.time(departure, "departure"), avoid)
 
     def promote(self, version: str | int, task: str | None = None) -> str:
         """Makes a version of one task, by default the first, the champion without a contest."""
-        from traffic_tfm.tracking.serving import promote
-
-        return promote(self.workspace, self.config.task(task), str(version))
+        return self.workspace.serving(self.config.task(task)).promote(str(version))
 
     def rollback(self, task: str | None = None) -> str:
         """Makes the champion before the present one serve again, for one task, by default the first."""
-        from traffic_tfm.tracking.serving import rollback
-
-        return rollback(self.workspace, self.config.task(task))
+        return self.workspace.serving(self.config.task(task)).rollback()
 
     def monitor(self, task: str | None = None) -> int:
         """Scores the stored forecasts against the readings that have come since, and counts the newly scored."""
@@ -277,16 +307,12 @@ class Project:
 
         return sum(score_live(self.workspace, selected) for selected in self.config.select_tasks(task))
 
-    def accuracy(self, task: str | None = None, *, days: int = 7) -> "Accuracy":
+    def accuracy(self, task: str | None = None, *, days: int = 7) -> Accuracy:
         """The live scores of one task, by default the first."""
-        from traffic_tfm.live.accuracy import Accuracy
-
         return Accuracy.of(self.workspace, self.config.task(task), days)
 
     def report(self) -> None:
         """Logs the live scores, the feed's age and failing jobs to MLflow."""
-        from traffic_tfm.live.status import report_to_mlflow
-
         report_to_mlflow(self.workspace)
 
     def compact(self) -> int:
@@ -301,54 +327,57 @@ class Project:
 
     def status(self) -> pd.DataFrame:
         """A row for each task: its readings, the model that serves and the newest forecast."""
-        from traffic_tfm.live.status import status
-
         return status(self.workspace)
 
     def export(self, kind: str, out: PathLike, task: str | None = None) -> None:
         """Writes observations, segments, links, weather, events, calendars, rejected or sequences to a file."""
-        from traffic_tfm.store.export import export
+        from traffic_tfm.exports import export
 
         export(self.workspace, kind, Path(out), task)
 
     def observations(self, start: Time = None, end: Time = None) -> pd.DataFrame:
-        from traffic_tfm.store.export import observations
+        from traffic_tfm.exports import observations
 
         return pd.concat(
             observations(self.workspace.store, self.time(start, "start"), self.time(end, "end")), ignore_index=True
         )
 
     def segments(self) -> "gpd.GeoDataFrame":
-        from traffic_tfm.store.export import segments
-
-        return segments(self.workspace.store)
+        return self.live.segments().copy()
 
     def weather(self) -> pd.DataFrame:
-        from traffic_tfm.store.export import weather
+        from traffic_tfm.exports import weather
 
         return weather(self.workspace.store)
 
     def stored_forecast(self, task: str | None = None, *, origin: Time = None) -> "gpd.GeoDataFrame":
         """The newest stored run of one task, by default the first, with each segment's geometry."""
-        from traffic_tfm.questions.advise import newest_run
-
-        store, selected = self.workspace.store, self.config.task(task)
-        run = store.runs.get(selected.name, self.time(origin, "origin")) if origin else newest_run(store, selected)
-        shapes = self.workspace.store.geo_segments()[["segment_id", "geometry"]]
+        run = self.live.cache.stored_run(self.config.task(task), self.time(origin, "origin"))
+        shapes = self.live.segments()[["segment_id", "geometry"]]
         return shapes.merge(run.rows, how="right", on="segment_id")[[*run.rows.columns, "geometry"]]
 
     def model_input(self, task: str | None = None, *, origin: Time = None) -> pd.DataFrame:
         """The rows from which the registered model, loaded with `mlflow.pyfunc`, gives the project's forecast."""
         from traffic_tfm.tracking.pyfunc import model_input
 
-        outlook = self._outlook(task, origin)
-        return model_input(outlook.windows, outlook.windows.panel.step_at(outlook.origin))
+        with self.live.cache.outlook(*self._ready(task, origin)) as outlook:
+            return model_input(outlook.windows, outlook.origin_step)
 
     def time(self, value: Time, what: str = "time") -> pd.Timestamp | None:
         """`value` in UTC."""
-        from traffic_tfm.instants import parse_time
+        return optional_time(value, self.config.timezone, what)
 
-        return None if value is None else parse_time(value, self.config.timezone, what)
+    def _ready(self, task_name: str | None, origin: Time) -> tuple[Task, pd.Timestamp | None]:
+        """Readies a task for a forecast, and returns it with the origin. Only its readings stay in memory."""
+        task = self.config.task(task_name)
+        time = self.workspace.history(task).floor(clock.now()) if origin == "now" else self.time(origin, "origin")
+        self.workspace.serving(task).follow_registry()
+        self.live.cache.forget_readings(but_for=task)
+        return task, time
+
+
+def _listed(given: Any) -> Any:
+    return [given] if isinstance(given, str | Path | Integral) else given
 
 
 def _check_forecast_file(out: PathLike | None) -> None:

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from benchmarks.data_sets import DataSet, Rows
 from benchmarks.entrants.inputs import by_window, config_of, samples
-from traffic_tfm.model import features as inputs
 from traffic_tfm.model.config import ModelConfig
+from traffic_tfm.model.features import Features, make_features
 from traffic_tfm.model.transformer import QuantileHead
 from traffic_tfm.panel.windows import Window
 from traffic_tfm.training.budget import Budget
@@ -22,7 +22,7 @@ class Network(nn.Module):
     def __init__(self, config: ModelConfig, example: Window) -> None:
         super().__init__()
         self.config = config
-        self.embed = nn.Linear(_flat(inputs.features(example, config)).shape[-1], WIDTH)
+        self.embed = nn.Linear(_flat(make_features(example, config)).shape[-1], WIDTH)
         self.blocks = nn.ModuleList(
             nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH))
             for _ in range(BLOCKS)
@@ -31,7 +31,7 @@ class Network(nn.Module):
         self.head = QuantileHead(config)
 
     def forward(self, window: Window) -> Tensor:
-        features = inputs.features(window, self.config)
+        features = make_features(window, self.config)
         x = self.embed(_flat(features))
         for block in self.blocks:
             x = x + block(x)
@@ -41,7 +41,7 @@ class Network(nn.Module):
         return steps * window.spread[:, None, :, None] + window.mean[:, None, :, None]
 
 
-def _flat(features: inputs.Features) -> Tensor:
+def _flat(features: Features) -> Tensor:
     calendar = features.calendar.expand(-1, -1, features.static.shape[1], -1)
     return torch.cat([*features.past, features.static, *features.ahead, *calendar], -1)
 

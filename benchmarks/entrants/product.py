@@ -15,7 +15,7 @@ from traffic_tfm.forecasting.predict import Request, predict
 from traffic_tfm.instants import as_times
 from traffic_tfm.panel.windows import Windows
 from traffic_tfm.task import QUANTILE_NAMES
-from traffic_tfm.workspace import copy_name
+from traffic_tfm.tracking.copies import copy_name
 
 
 class Product:
@@ -44,6 +44,6 @@ class Product:
 
     def forecast_loaded(self, data: DataSet, rows: Rows) -> Tensor:
         """The path behind every interface, with calibration and health flags, from a loaded panel as the peers get."""
-        model = data.project().workspace.model(data.panel.task, self.copy)
+        model = data.project().workspace.serving(data.panel.task).copies.load(self.copy)
         request = Request.everything(data.panel, rows.origins.unique())
         return torch.cat([batch.quantiles for batch in predict(model, Windows(data.panel, model.level), request)])

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from benchmarks.data_sets import DataSet, Rows
 from benchmarks.entrants.inputs import by_window, config_of, samples
-from traffic_tfm.model import features as inputs
+from traffic_tfm.model.features import make_features, scale
 from traffic_tfm.panel.windows import Window
 from traffic_tfm.task import MEDIAN, QUANTILES
 
@@ -73,13 +73,13 @@ class Trees:
             columns, usual = self._columns(window)
             kept = targets.isfinite() & (torch.rand_like(targets) < LEADS_KEPT)
             weights = (window.spread / data.level.spread)[:, None].expand_as(targets)
-            parts.append((columns[kept], (inputs.scale(targets, window) - usual)[kept], weights[kept]))
+            parts.append((columns[kept], (scale(targets, window) - usual)[kept], weights[kept]))
         table, label, weight = (torch.cat(part).numpy() for part in zip(*parts, strict=True))
         return lightgbm.Dataset(table, label, weight=weight, params=SHARED)
 
     def _columns(self, window: Window) -> tuple[Tensor, Tensor]:
         """B, H, N, columns; and the usual value, which the trees correct."""
-        features, horizon = inputs.features(window, self.config), self.config.horizon
+        features, horizon = make_features(window, self.config), self.config.horizon
 
         def by_step(tokens: Tensor) -> Tensor:
             return tokens.unflatten(3, (self.config.patch, -1)).permute(1, 0, 3, 2, 4).flatten(1, 2)[:, :horizon]

@@ -6,10 +6,10 @@ from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 
-from traffic_tfm.ingest.from_requests import Delivery, Receipt, receive_events, receive_observations
+from traffic_tfm import Delivery, Receipt
 
 from .. import schemas
-from ..state import Held, limited
+from ..state import SharedState, limited
 
 router = APIRouter(prefix="/v1", dependencies=[Depends(HTTPBearer(auto_error=False)), limited("write")])
 
@@ -36,20 +36,20 @@ def _body(row: type[BaseModel]) -> dict[str, Any]:
 
 @router.post("/observations", openapi_extra=_body(schemas.Observation))
 def post_observations(
-    state: Held,
+    state: SharedState,
     delivery: Annotated[Delivery, Depends(_delivery)],
     layout: Annotated[
         int | None, Query(description="Read as the files of this [[observations]] block, from 1.")
     ] = None,
 ) -> Receipt:
     """Stores readings. When the reply comes they are durable, and a retry adds nothing twice."""
-    return receive_observations(state.project.workspace, delivery, layout)
+    return state.live.post_readings(delivery, layout)
 
 
 @router.post("/events", openapi_extra=_body(schemas.Event))
-def post_events(state: Held, delivery: Annotated[Delivery, Depends(_delivery)]) -> Receipt:
+def post_events(state: SharedState, delivery: Annotated[Delivery, Depends(_delivery)]) -> Receipt:
     """Stores roadworks and closures: rows, GeoJSON or a WZDx feed.
 
     An `event_id` that comes again replaces its event.
     """
-    return receive_events(state.project.workspace, delivery)
+    return state.live.post_events(delivery)

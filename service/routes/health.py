@@ -11,17 +11,17 @@ from traffic_tfm.task import format_duration
 
 from .. import schemas
 from ..problems import PROBLEM, problem
-from ..state import Held, limited
+from ..state import SharedState, limited
 
 router, probes = APIRouter(), APIRouter()
 
 
 @router.get("/v1/models")
-def models(state: Held) -> list[schemas.ServingModel]:
+def models(state: SharedState) -> list[schemas.ServingModel]:
     """What serves each task. It answers from local files, also while MLflow is down."""
     config, served = state.project.config, []
     for task in config.select_tasks():
-        card = state.project.workspace.serving_card(task)
+        card = state.live.model_card(task)
         served.append(
             schemas.ServingModel(
                 task=task.name,
@@ -39,10 +39,10 @@ def models(state: Held) -> list[schemas.ServingModel]:
 
 
 @router.get("/v1/accuracy", dependencies=[limited("large")])
-def accuracy(state: Held, query: Annotated[schemas.AccuracyQuery, Query()]) -> schemas.LiveAccuracy:
+def accuracy(state: SharedState, query: Annotated[schemas.AccuracyQuery, Query()]) -> schemas.LiveAccuracy:
     """How the stored forecasts have done against their readings, with the feed's age and the jobs' health."""
     task = state.task(query.task)
-    state.network().check(query.segment_id)
+    state.segments().check(query.segment_id)
     live, status = state.project.accuracy(task.name, days=query.days), state.project.status().loc[task.name]
     segments = live.by("segment_id").sort_values("skill")
     tables = {
@@ -74,11 +74,8 @@ async def healthz() -> dict[str, str]:
 
 
 @probes.get("/readyz", responses={503: PROBLEM})
-def readyz(state: Held) -> Response:
+def readyz(state: SharedState) -> Response:
     """Every task has a model or a stored run to serve."""
-    workspace = state.project.workspace
-    if all(
-        workspace.serving_card(task) or workspace.store.runs.find(task.name) for task in workspace.config.select_tasks()
-    ):
+    if all(state.live.model_card(task) or state.live.run_info(task) for task in state.project.config.select_tasks()):
         return JSONResponse({"status": "ready"})
     return problem(503, "A task has no model yet. Run `traffic-tfm train`.")

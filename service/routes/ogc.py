@@ -16,7 +16,7 @@ from traffic_tfm import InputError, NotFoundError, clock, outputs
 from traffic_tfm.task import Task
 
 from ..schemas import GEOJSON, Origin, Strict
-from ..state import Held, State, limited
+from ..state import SharedState, State, limited
 
 JSON, OPENAPI = "application/json", "application/vnd.oai.openapi+json;version=3.0"
 CRS84 = "http://www.opengis.net/def/crs/OGC/1.3/CRS84"
@@ -50,9 +50,9 @@ def _within(state: State, bbox: str) -> list[str]:
     if len(numbers) not in (4, 6) or not np.isfinite(numbers).all() or south > north:
         raise InputError("`bbox` is west,south,east,north in degrees.")
     parts = [(west, east)] if west <= east else [(west, 180), (-180, east)]
-    network = state.network()
+    network = state.segments()
     inside = [name for left, right in parts for name in network.within(f"{left},{south},{right},{north}")]
-    return [*inside, *network.segments["segment_id"][network.segments.geometry.isna()]]  # as the standard demands
+    return [*inside, *network.frame["segment_id"][network.frame.geometry.isna()]]  # as the standard demands
 
 
 def _tasks(state: State) -> dict[str, Task | None]:
@@ -106,7 +106,7 @@ def conformance() -> dict[str, list[str]]:
 
 
 @router.get("/collections")
-def collections(request: Request, state: Held) -> dict[str, Any]:
+def collections(request: Request, state: SharedState) -> dict[str, Any]:
     """`segments`, `forecasts` for the first task, and `forecasts-NAME` for each other."""
     return {
         "collections": [collection(request, state, name) for name in _tasks(state)],
@@ -115,14 +115,13 @@ def collections(request: Request, state: Held) -> dict[str, Any]:
 
 
 @router.get("/collections/{name}")
-def collection(request: Request, state: Held, name: str) -> dict[str, Any]:
-    task, bounds, extent = _task(state, name), state.network().segments.total_bounds, dict[str, Any]()
+def collection(request: Request, state: SharedState, name: str) -> dict[str, Any]:
+    task, bounds, extent = _task(state, name), state.segments().frame.total_bounds, dict[str, Any]()
     if np.isfinite(bounds).all():
         extent["spatial"] = {"bbox": [bounds.tolist()], "crs": CRS84}
-    if task and (found := state.store.runs.find(task.name)):
-        extent["temporal"] = {
-            "interval": [[(found[1].origin + pd.Timedelta(seconds=s)).isoformat() for s in (0, task.horizon_s)]]
-        }
+    if task and (run := state.live.run_info(task)):
+        end = run.origin + pd.Timedelta(seconds=task.horizon_s)
+        extent["temporal"] = {"interval": [[run.origin.isoformat(), end.isoformat()]]}
     links = [
         _link(request, f"/collections/{name}", "self"),
         _link(request, f"/collections/{name}/items", "items", GEOJSON),
@@ -148,9 +147,9 @@ class _Layer:
     @classmethod
     def of(cls, state: State, name: str, origin: str | None = None) -> "_Layer":
         if not (task := _task(state, name)):
-            return cls(state, None, state.network().attributes)
-        held = state.run(task, state.project.time(origin, "origin"))
-        return cls(state, task, held.table, held.run.info.origin, held.run.info.is_stale(task.step_s))
+            return cls(state, None, state.segments().attributes)
+        encoded = state.run(task, origin)
+        return cls(state, task, encoded.table, encoded.run.info.origin, encoded.run.info.is_stale(task.step_s))
 
     def during(self, text: str) -> "pd.Series[bool]":
         ends = text.split("/")
@@ -174,7 +173,7 @@ class _Layer:
             else rows["segment_id"]
         )
         encoded = outputs.geojson_features(
-            rows.assign(stale=self.stale) if self.task else rows, self.state.network().shapes
+            rows.assign(stale=self.stale) if self.task else rows, self.state.segments().shapes
         )
         return [
             f'{{"id":{json.dumps(name)},{feature[1:]}' for name, feature in zip(ids.tolist(), encoded, strict=False)
@@ -182,7 +181,7 @@ class _Layer:
 
 
 @router.get("/collections/{name}/items", dependencies=[limited("large")])
-def items(request: Request, state: Held, name: str, query: Annotated[ItemsQuery, Query()]) -> Response:
+def items(request: Request, state: SharedState, name: str, query: Annotated[ItemsQuery, Query()]) -> Response:
     """A page of features. The `next` link stays with one run, even if a newer one lands meanwhile."""
     layer, limit = _Layer.of(state, name, query.origin), min(query.limit, MAX_PAGE)
     rows = layer.rows[layer.during(query.datetime)] if query.datetime else layer.rows
@@ -204,7 +203,7 @@ def items(request: Request, state: Held, name: str, query: Annotated[ItemsQuery,
 
 
 @router.get("/collections/{name}/items/{feature_id:path}")
-def item(request: Request, state: Held, name: str, feature_id: str) -> Response:
+def item(request: Request, state: SharedState, name: str, feature_id: str) -> Response:
     layer = _Layer.of(state, name)
     own = layer.rows[layer.rows["segment_id"] == (feature_id.rpartition("@")[0] if layer.task else feature_id)]
     for feature in map(json.loads, layer.features(own)):

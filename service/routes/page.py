@@ -11,7 +11,7 @@ from fastapi.responses import FileResponse, HTMLResponse
 from traffic_tfm import outputs
 
 from ..advice_schemas import SegmentQuery
-from ..state import Held, limited
+from ..state import SharedState, limited
 
 STATIC = Path(__file__).parents[1] / "static"
 POLICY = (
@@ -22,14 +22,14 @@ pages, router = APIRouter(include_in_schema=False), APIRouter(prefix="/map", inc
 
 
 @pages.get("/")
-def home(state: Held) -> Response:
+def home(state: SharedState) -> Response:
     # A basemap's style may name further hosts for its tiles.
     policy = POLICY.format(" https: http:" if state.project.config.map.basemap else "")
     return FileResponse(STATIC / "index.html", headers={"Content-Security-Policy": policy, "Cache-Control": "no-cache"})
 
 
 @pages.get("/docs")
-def docs(request: Request, state: Held) -> HTMLResponse:
+def docs(request: Request, state: SharedState) -> HTMLResponse:
     """FastAPI's own page loads scripts from a CDN, and nothing here leaves the machine."""
     template = jinja2.Template(STATIC.with_name("docs.html").read_text("utf-8"), autoescape=True)
     description = None if request.app.state.access.is_public else state.project.config.description
@@ -37,7 +37,7 @@ def docs(request: Request, state: Held) -> HTMLResponse:
 
 
 @router.get("/project")
-def project(state: Held) -> dict[str, object]:
+def project(state: SharedState) -> dict[str, object]:
     config = state.project.config
     return {
         "name": state.project.folder.name,
@@ -52,19 +52,17 @@ def project(state: Held) -> dict[str, object]:
 
 
 @router.get("/run", dependencies=[limited("large")])
-def run(state: Held, task: str | None = None, brief: bool = False) -> Response:
+def run(state: SharedState, task: str | None = None, brief: bool = False) -> Response:
     """Every segment and step at once, so that the slider needs no further request. `brief` only tells if it changed."""
-    held = state.run(state.task(task))
-    closed = b'"closed_rows":%d' % zlib.crc32(held.run.closed.to_numpy().data)
+    encoded = state.run(state.task(task))
+    closed = b'"closed_rows":%d' % zlib.crc32(encoded.run.closed.to_numpy().data)
     return Response(
-        held.json_with(closed if brief else b"%s,%s" % (closed, held.columns), held.headers()),
+        encoded.json_with(closed if brief else b"%s,%s" % (closed, encoded.columns), encoded.headers()),
         media_type="application/json",
     )
 
 
 @router.get("/context", dependencies=[limited("computed")])
-def context(state: Held, query: Annotated[SegmentQuery, Query()]) -> Response:
-    from traffic_tfm.questions.chart import context_of
-
-    with state.outlook(state.task(query.task), state.project.time(query.origin, "origin")) as outlook:
-        return Response(outputs.to_json(context_of(outlook, query.segment_id)), media_type="application/json")
+def context(state: SharedState, query: Annotated[SegmentQuery, Query()]) -> Response:
+    rows = state.live.chart(state.task(query.task), state.project.time(query.origin, "origin"), query.segment_id)
+    return Response(outputs.to_json(rows), media_type="application/json")

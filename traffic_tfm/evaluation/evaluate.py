@@ -1,21 +1,21 @@
 """Scores a model beside the baselines, on the same rows."""
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
+from traffic_tfm.display import Parts, Result
 from traffic_tfm.evaluation.metrics import Scorer
 from traffic_tfm.forecasting.baselines import BASELINES
 from traffic_tfm.forecasting.health import SUSPECT
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Batch, Request, predict, to_frame
-from traffic_tfm.forecasting.recent_errors import RecentErrors
+from traffic_tfm.instants import as_times
 from traffic_tfm.panel.windows import KNOWN, Windows
-from traffic_tfm.store.revisions import Revisions
 from traffic_tfm.task import MEDIAN
 
 WEATHER_NOTE = "Observed weather stood in for weather forecasts, so any gain from weather is an upper bound."
@@ -24,12 +24,15 @@ RUSH_HOURS = (7, 8, 16, 17, 18)
 FLOWING, JAMMED = 0.85, 0.6  # shares of a segment's mean speed
 NIGHT_HOURS = (22, 23, 0, 1, 2, 3, 4)
 
+OnRows = Callable[[pd.DataFrame], None]
 
-@dataclass(frozen=True)
-class Scores:
+
+@dataclass(frozen=True, repr=False)
+class Scores(Result):
     by_slice: pd.DataFrame  # indexed by slice and forecaster
     by_lead: pd.DataFrame  # indexed by forecaster and lead
     by_segment: pd.DataFrame = field(default_factory=pd.DataFrame)  # scored, mae, weekly_profile, skill
+    by_origin: pd.DataFrame = field(default_factory=pd.DataFrame)  # the same columns
 
     @property
     def scored(self) -> int:
@@ -38,20 +41,19 @@ class Scores:
     def mae(self, forecaster: str = "model", part: str = "all") -> float:
         return float(self.by_slice["mae"][part, forecaster])
 
-    def __str__(self) -> str:
-        lines = [
-            f"  {'':<16}{'scored':>11}{'MAE':>10}{'weekly profile':>16}{'persistence':>13}{'in 80%':>8}{'in 90%':>8}"
-        ]
-        for part, row in self.by_slice.xs("model", level="forecaster").iterrows():
-            errors = (
-                f"{row['mae']:>10.3f}{self.mae('weekly_profile', str(part)):>16.3f}"
-                f"{self.mae('persistence', str(part)):>13.3f}"
-            )
-            lines.append(
-                f"  {str(part).replace('_', ' '):<16}{row['scored']:>11,.0f}{errors}"
-                f"{row['coverage_80']:>8.1%}{row['coverage_90']:>8.1%}"
-            )
-        return "\n".join(lines)
+    def parts(self) -> Parts:
+        model = self.by_slice.xs("model", level="forecaster")
+        errors = self.by_slice["mae"].unstack("forecaster").loc[model.index].map("{:.3f}".format)
+        columns = {
+            "": model.index.str.replace("_", " "),
+            "scored": model["scored"].map("{:,}".format),
+            "MAE": errors["model"],
+            "weekly profile": errors["weekly_profile"],
+            "persistence": errors["persistence"],
+            "in 80%": model["coverage_80"].map("{:.1%}".format),
+            "in 90%": model["coverage_90"].map("{:.1%}".format),
+        }
+        return [pd.DataFrame(columns)]
 
     def as_dict(self) -> dict[str, Any]:
         """The model's overall metrics at the top, then `slices` and `leads` with every forecaster."""
@@ -70,65 +72,39 @@ class Scores:
         return {**overall.pop("model"), "baselines": overall, "slices": slices, "leads": records(self.by_lead)}
 
 
-def evaluate(
-    model: Model,
-    windows: Windows,
-    request: Request,
-    stop: int,
-    trusted: Collection[str] = (),
-    on_rows: Callable[[pd.DataFrame], None] | None = None,
-    on_progress: Callable[[float], None] = lambda _: None,
-    revisions: Revisions | None = None,
-) -> Scores:
-    """Every valid reading before step `stop` is scored.
+def evaluate(model: Model, windows: Windows, request: Request, stop: int, on_rows: OnRows | None = None) -> Scores:
+    return score(predict(model, windows, request), windows, stop, on_rows)
 
-    `on_rows` gets the forecasts with `actual` and the baselines.
-    With `revisions`, each origin sees the readings as they then were.
-    """
-    scorer, done = Scorer(), 0
-    sums = torch.zeros(len(windows.panel.segment_ids), 3, dtype=torch.float64)
-    for batch in (
-        _as_known(model, windows, request, trusted, revisions)
-        if revisions
-        else predict(model, windows, request, trusted)
-    ):
+
+def score(batches: Iterable[Batch], windows: Windows, stop: int, on_rows: OnRows | None = None) -> Scores:
+    """Scores every reading before step `stop`. `on_rows` gets the forecasts with `actual` and the baselines."""
+    panel, scorer = windows.panel, Scorer()
+    by_segment = torch.zeros(len(panel.segment_ids), 3, dtype=torch.float64)
+    by_origin = torch.zeros(windows.steps, 3, dtype=torch.float64)
+    for batch in batches:
         actual = batch.rows(windows.targets(batch.request.origins, batch.request.tiles, stop))
         baselines = {name: batch.rows(baseline(batch.window)[..., MEDIAN]) for name, baseline in BASELINES.items()}
         scorer.add({"model": batch.quantiles, **baselines}, actual, _slices(batch, windows, actual))
-        terms = [
-            actual.isfinite(),
-            *((point - actual).abs() for point in (batch.quantiles[..., MEDIAN], baselines["weekly_profile"])),
-        ]
-        sums.index_add_(0, batch.segment, torch.stack([term.double().nansum(1) for term in terms], 1))
+        errors = [(point - actual).abs() for point in (batch.quantiles[..., MEDIAN], baselines["weekly_profile"])]
+        sums = torch.stack([term.double().nansum(1) for term in (actual.isfinite(), *errors)], 1)
+        by_segment.index_add_(0, batch.segment, sums)
+        by_origin.index_add_(0, batch.origin, sums)
         if on_rows:
-            on_rows(to_frame(model, windows.panel, [batch], {"actual": actual, **baselines}))
-        done += len(batch.request.origins)
-        on_progress(done / len(request.origins))
-    return Scores(scorer.by_slice(), scorer.by_lead(), _by_segment(sums, windows.panel.segment_ids))
+            on_rows(to_frame(batch.model, panel, [batch], {"actual": actual, **baselines}))
+    segments = pd.Index(panel.segment_ids, name="segment_id")
+    origins = as_times(panel.time_s(torch.arange(windows.steps))).rename("origin")
+    return Scores(scorer.by_slice(), scorer.by_lead(), _means(by_segment, segments), _means(by_origin, origins))
 
 
-def _by_segment(sums: Tensor, segment_ids: list[str]) -> pd.DataFrame:
-    scored, own, profile = sums.T
+def _means(sums: Tensor, index: "pd.Index[Any]") -> pd.DataFrame:
+    scored, model_errors, profile_errors = sums.T
     columns = {
         "scored": scored.long(),
-        "mae": own / scored,
-        "weekly_profile": profile / scored,
-        "skill": (1 - own / profile).where(profile > 0, torch.nan),
+        "mae": model_errors / scored,
+        "weekly_profile": profile_errors / scored,
+        "skill": (1 - model_errors / profile_errors).where(profile_errors > 0, torch.nan),
     }
-    return pd.DataFrame(
-        {name: values.numpy() for name, values in columns.items()}, pd.Index(segment_ids, name="segment_id")
-    ).query("scored > 0")
-
-
-def _as_known(
-    model: Model, final: Windows, request: Request, trusted: Collection[str], revisions: Revisions
-) -> Iterator[Batch]:
-    windows, errors = Windows(replace(final.panel, values=final.panel.values.clone()), final.level), RecentErrors(model)
-    for places, news in revisions.until(request.origins):
-        if len(news.steps):
-            windows.write(news.steps, news.segments, news.values)
-            errors.forget(float(windows.panel.time_s(news.steps.min())))
-        yield from predict(model, windows, request[places], trusted, errors)
+    return pd.DataFrame({name: values.numpy() for name, values in columns.items()}, index).query("scored > 0")
 
 
 def _slices(batch: Batch, windows: Windows, actual: Tensor) -> dict[str, Tensor]:

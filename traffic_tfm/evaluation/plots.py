@@ -1,21 +1,69 @@
-"""The plots of a run: forecast against actual, error by lead time, interval coverage."""
+"""Plots: one forecast, and for a run the forecast against actual, error by lead time and interval coverage."""
 
+import io
 from collections.abc import Mapping
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import pandas as pd
 import torch
+from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from traffic_tfm.display import local_time
 from traffic_tfm.evaluation.evaluate import Scores, evaluate
 from traffic_tfm.forecasting.model import Model
+from traffic_tfm.forecasting.outlook import Outlook
 from traffic_tfm.forecasting.predict import Request
 from traffic_tfm.panel.windows import Windows
 from traffic_tfm.task import format_duration
 
 COLOURS = {"model": "#0072B2", "weekly_profile": "#E69F00", "persistence": "#999999"}
 SHOWN_STEPS = 300
+
+
+class NotebookFigure(Figure):
+    """It shows itself in Jupyter, without pyplot's global state."""
+
+    def _repr_png_(self) -> bytes:
+        content = io.BytesIO()
+        self.savefig(content, format="png")
+        return content.getvalue()
+
+
+def forecast_figure(outlook: Outlook, segment_id: str) -> Figure:
+    """One segment's forecast and its intervals, among the readings before it and any that followed."""
+    history, task, zone = outlook.history, outlook.history.task, outlook.history.config.timezone
+    rows = outlook.rows([segment_id], with_profile=True)
+    steps_before = max(3 * task.horizon, 48)
+    grid = history.grid(outlook.origin - steps_before * history.step, outlook.origin + task.horizon * history.step)
+    readings = history.values(grid, pd.Index([segment_id]))[:, 0]
+    figure = NotebookFigure((10, 3.8), layout="constrained")
+    axes = figure.subplots()
+    axes.fill_between(
+        rows["time"], rows["q05"], rows["q95"], color=COLOURS["model"], alpha=0.1, lw=0, label="90% interval"
+    )
+    _draw_forecast(axes, rows, outlook.model, zone)
+    axes.plot(grid.times(), readings, ".-", color="black", ms=3, lw=0.6, label="readings")
+    axes.axvline(rows["time"].iloc[0], color="grey", ls=":")
+    flags = rows["degraded"].str.split(",").explode().drop_duplicates()
+    title = [f"Segment {segment_id}, from {local_time(outlook.origin, zone)}", *filter(None, flags)]
+    axes.set_title("; ".join(title), loc="left", parse_math=False)
+    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    return figure
+
+
+def _draw_forecast(axes: Axes, rows: pd.DataFrame, model: Model, zone: str) -> None:
+    axes.fill_between(
+        rows["time"], rows["q10"], rows["q90"], color=COLOURS["model"], alpha=0.2, lw=0, label="80% interval"
+    )
+    axes.plot(rows["time"], rows["weekly_profile"], color=COLOURS["weekly_profile"], lw=0.8, label="weekly profile")
+    axes.plot(rows["time"], rows["q50"], color=COLOURS["model"], lw=1.2, label="forecast")
+    axes.set_ylabel(_label(model))
+    ticks = AutoDateLocator(tz=ZoneInfo(zone))
+    axes.xaxis.set_major_locator(ticks)
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(ticks, tz=ZoneInfo(zone)))
 
 
 def draw(model: Model, windows: Windows, scores: Scores, start: int, stop: int, zone: str) -> dict[str, Figure]:
@@ -61,15 +109,10 @@ def _against_actual(model: Model, windows: Windows, start: int, stop: int, zone:
     rows = rows[rows["time"] < panel.time(stop)]
     figure = Figure((10, 1 + 2.2 * len(ids)), layout="constrained")
     for axes, segment in zip(figure.subplots(len(ids), sharex=True, squeeze=False)[:, 0], ids, strict=True):
-        own = rows[rows["segment_id"] == segment]
-        time = own["time"].dt.tz_convert(zone).dt.tz_localize(None)
-        axes.fill_between(time, own["q10"], own["q90"], color=COLOURS["model"], alpha=0.2, lw=0, label="80% interval")
-        axes.plot(time, own["weekly_profile"], color=COLOURS["weekly_profile"], lw=0.8, label="weekly profile")
-        axes.plot(time, own["q50"], color=COLOURS["model"], lw=1.2, label="forecast")
-        axes.plot(time, own["actual"], ".", color="black", ms=3, label="actual")
+        segment_rows = rows[rows["segment_id"] == segment]
+        _draw_forecast(axes, segment_rows, model, zone)
+        axes.plot(segment_rows["time"], segment_rows["actual"], ".", color="black", ms=3, label="actual")
         axes.set_title(f"Segment {segment}", loc="left", fontsize=10, parse_math=False)
-        axes.set_ylabel(_label(model))
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     figure.suptitle(f"A new forecast every {format_duration(panel.task.horizon_s)}, in local time")
     return figure

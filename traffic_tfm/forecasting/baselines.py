@@ -1,4 +1,8 @@
-"""The Forecaster contract, and the baselines that every model has to beat."""
+"""The baselines that every model has to beat.
+
+Like the network, each gives ordered quantiles (B, H, N, Q) in the measure's unit. A window holds no targets, so a
+forecaster cannot see them.
+"""
 
 from collections.abc import Callable
 from statistics import NormalDist
@@ -7,9 +11,6 @@ from torch import Tensor
 
 from traffic_tfm.panel.windows import Window, first_finite
 from traffic_tfm.task import QUANTILES
-
-# Ordered quantiles (B, H, N, Q) in the measure's unit. A window holds no targets, so a forecaster cannot see them.
-Forecaster = Callable[[Window], Tensor]
 
 
 def weekly_profile(window: Window) -> Tensor:
@@ -21,7 +22,7 @@ def persistence(window: Window) -> Tensor:
     return _around(first_finite(window.newest()[0][:, None], window.weekly_profile()), window)
 
 
-BASELINES: dict[str, Forecaster] = {"persistence": persistence, "weekly_profile": weekly_profile}
+BASELINES: dict[str, Callable[[Window], Tensor]] = {"persistence": persistence, "weekly_profile": weekly_profile}
 
 
 def _around(point: Tensor, window: Window) -> Tensor:

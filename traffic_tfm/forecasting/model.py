@@ -1,4 +1,4 @@
-"""A forecaster that is ready to use, and its files: JSON and safetensors, never a pickle."""
+"""A model that is ready to use, and its files: JSON and safetensors, never a pickle."""
 
 import hashlib
 import json
@@ -13,6 +13,7 @@ from torch import Tensor
 from traffic_tfm.errors import DamagedModelError, InputError
 from traffic_tfm.forecasting.baselines import BASELINES
 from traffic_tfm.model.config import ModelConfig
+from traffic_tfm.model.inputs import check_inputs, input_names
 from traffic_tfm.model.transformer import TrafficTransformer
 from traffic_tfm.panel.windows import Level, Window
 from traffic_tfm.saving import replacing
@@ -24,7 +25,7 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Model:
-    """A Forecaster: the Transformer or a baseline, with its calibration."""
+    """The Transformer or a baseline, with its calibration."""
 
     version: str  # the registry's, or the baseline's name
     lineage: Lineage
@@ -61,6 +62,10 @@ class Model:
         """The most of each optional input that training showed. A baseline uses none."""
         return self.lineage.seen if self.network else {}
 
+    def as_baseline(self, name: str) -> "Model":
+        """The baseline of that name for the same task and spans, not yet calibrated."""
+        return Model(name, self.lineage, self.level, self.unit, network=None)
+
     def save(self, folder: Path) -> None:
         weights = save(self.network.state_dict()) if self.network else b""
         card = {
@@ -71,6 +76,7 @@ class Model:
             "unit": self.unit,
             "skill": self.skill,
             "network": asdict(self.network.config) if self.network else None,
+            "inputs": input_names() if self.network else None,
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
             "factors": None if self.factors is None else self.factors.tolist(),
         }
@@ -87,7 +93,10 @@ class Model:
                 raise InputError(
                     f"{folder} has format {card['format']}, and this release reads {FORMAT}. Upgrade traffic-tfm."
                 )
-            weights = (folder / "weights.safetensors").read_bytes() if card["network"] else b""
+            weights = b""
+            if card["network"]:
+                check_inputs(card.get("inputs"), folder)
+                weights = (folder / "weights.safetensors").read_bytes()
             if hashlib.sha256(weights).hexdigest() != card["weights_sha256"]:
                 raise ValueError("its weights have changed")
             network = card["network"] and load_network(ModelConfig(**card["network"]), load(weights))

@@ -69,6 +69,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Batch:
+    model: Model
     request: Request
     window: Window
     origin: Tensor  # R
@@ -94,16 +95,12 @@ def predict(
     `alter` changes a window, given its segments, before the model sees it.
     """
     panel = windows.panel
-    is_trusted = (
-        torch.tensor(pd.Index(panel.segment_ids).isin(trusted))
-        if trusted
-        else torch.zeros(len(panel.segment_ids), dtype=torch.bool)
-    )
-    factors = (
-        None
-        if model.factors is None or not len(request.origins)
-        else (recent or RecentErrors(model)).factors(windows, request.origins)
-    )
+    is_trusted = torch.zeros(len(panel.segment_ids), dtype=torch.bool)
+    if trusted:
+        is_trusted = torch.tensor(pd.Index(panel.segment_ids).isin(trusted))
+    factors = None
+    if model.factors is not None and len(request.origins):
+        factors = (recent or RecentErrors(model)).factors(windows, request.origins)
 
     def batch(pairs: slice) -> Batch:
         part = request[pairs]
@@ -119,14 +116,8 @@ def predict(
             window, panel.task.measure, is_trusted[members], model.uses_future_weather, not model.network
         )
         closed = window.known[pair, :, place, KNOWN.index("closed")].long()
-        return Batch(
-            part,
-            window,
-            part.origins[pair],
-            members[pair, place],
-            quantiles,
-            flags[pair, place, None] + health.CLOSED * closed,
-        )
+        degraded = flags[pair, place, None] + health.CLOSED * closed
+        return Batch(model, part, window, part.origins[pair], members[pair, place], quantiles, degraded)
 
     size = max(BATCH_CELLS // (panel.task.horizon * panel.tiles.shape[1]), 1)
     return side_by_side(batch, [slice(start, start + size) for start in range(0, len(request.origins), size)])

@@ -1,4 +1,4 @@
-"""The readings before an origin, held in memory and kept in step with the store."""
+"""The readings before an origin, kept in memory and in step with the store."""
 
 import hashlib
 import math
@@ -13,77 +13,88 @@ from numpy.typing import NDArray
 from traffic_tfm.panel.build import build_panel
 from traffic_tfm.panel.days import Calendar
 from traffic_tfm.panel.grid import Grid
-from traffic_tfm.panel.history import History
-from traffic_tfm.panel.load import load_surroundings
 from traffic_tfm.panel.windows import Level, Windows, history_steps
+from traffic_tfm.store.history import StoredHistory
 
 SPARE = pd.Timedelta(hours=12)  # origins move this far before the panel is laid out anew
 
 
 @dataclass
 class RecentPanel:
-    history: History
+    history: StoredHistory
     grid: Grid
     windows: Windows
     checksums: NDArray[np.int64]  # by step; 0 where nothing was read
     future_weather: bool
-    surroundings: tuple[object, ...]  # the versions of their tables
+    context_versions: tuple[object, ...]
     calendar: Calendar
 
     @classmethod
     def load(
         cls,
-        history: History,
+        history: StoredHistory,
         origin: pd.Timestamp,
         level: Level,
         future_weather: bool,
         before: "RecentPanel | None" = None,
     ) -> "RecentPanel":
-        """Readings that `before` holds are taken from there. It must be up to date with `history`."""
+        """Readings that `before` has are taken from there. It must be up to date with `history`."""
         start = origin - history_steps(history.task) * history.step
         grid = history.grid(start, origin + SPARE + (history.task.horizon + 1) * history.step)
-        shift = (grid.start_s - before.grid.start_s) // grid.step_s if before else -1
-        if before and 0 <= shift < grid.steps:
-            values = np.full((grid.steps, len(history.segment_ids)), np.nan, np.float32)
-            kept, known = before.windows.panel.values[shift:].numpy(), pd.Index(before.windows.panel.segment_ids)
-            values[
-                : len(kept), slice(None) if len(known) == values.shape[1] else history.segment_ids.get_indexer(known)
-            ] = kept
-            values[len(kept) :] = history.values(grid.part(len(kept), grid.steps))
-            if len(known) < values.shape[1]:
-                _fill_new_segments(values, history, grid, known)
-        else:
-            values = history.values(grid)
-        versions = _versions(history)
-        around = load_surroundings(history, start, future_weather)
-        windows = Windows(build_panel(history.task, grid, history.segment_ids, values, around), level)
-        return cls(history, grid, windows, _checksums(values), future_weather, versions, around.calendar)
+        overlaps = before and 0 <= grid.start_s - before.grid.start_s < grid.steps * grid.step_s
+        values = before._values_on(grid, history) if before and overlaps else history.values(grid)
+        versions, context = _versions(history), history.context(start)
+        panel = build_panel(history.task, grid, history.segment_ids, values, context, future_weather)
+        return cls(history, grid, Windows(panel, level), _checksums(values), future_weather, versions, context.calendar)
 
-    def follow(self, history: History, origin: pd.Timestamp) -> "tuple[RecentPanel, float]":
-        """The panel for `history` and `origin`, which may be this one changed, and from which second on it differs."""
-        if history.epoch != self.history.epoch or history.sequence < self.history.sequence:
+    def follow(self, history: StoredHistory, origin: pd.Timestamp) -> "tuple[RecentPanel, float]":
+        """Returns the panel for `history` and `origin`, and the second from which its inputs differ from this one's.
+
+        Where it can, it changes this panel and returns that.
+        """
+        earlier = self.history
+        if history.epoch != earlier.epoch or history.sequence < earlier.sequence:
             return self.load(history, origin, self.windows.level, self.future_weather), -math.inf
-        changed_s, readings = math.inf, history.store.readings
-        same_ids, after = len(history.segment_ids) == len(self.history.segment_ids), self.history.sequence
-        has_closures = False
-        if history.sequence > after:
-            changed = readings.changed_times(history.columns, after, history.sequence)
-            changed_s = history.floor(changed[0]).timestamp() if len(changed) else math.inf  # also off this grid
-            for first, stop in self.grid.runs(changed):
-                values = history.values(self.grid.part(first, stop), self.history.segment_ids)
-                steps, segments = torch.cartesian_prod(torch.arange(first, stop), torch.arange(values.shape[1])).T
-                self.windows.write(steps, segments, torch.from_numpy(values).flatten())
-                self.checksums[first:stop] = _checksums(values)
-            has_closures = (
-                history.config.has_events and len(readings.changed_times(["closed"], after, history.sequence)) > 0
-            )
+        changed_s, has_new_closures = math.inf, False
+        if history.sequence > earlier.sequence:
+            changed_s = self._take_up_commits(history)
+            if history.config.has_events:
+                has_new_closures = not history.readings.changed_times(
+                    ["closed"], earlier.sequence, history.sequence
+                ).empty
         self.history = history
-        step = self.windows.panel.step_at(origin) - history_steps(history.task)
-        same_inputs = same_ids and _versions(history) == self.surroundings
-        if same_inputs and not has_closures and 0 <= step <= SPARE // history.step:
+        same_segments = len(history.segment_ids) == len(earlier.segment_ids)
+        same_inputs = same_segments and _versions(history) == self.context_versions
+        steps_moved = self.windows.panel.step_at(origin) - history_steps(history.task)
+        if same_inputs and not has_new_closures and 0 <= steps_moved <= SPARE // history.step:
             return self, changed_s
         anew = self.load(history, origin, self.windows.level, self.future_weather, self)
         return anew, changed_s if same_inputs else -math.inf
+
+    def _take_up_commits(self, history: StoredHistory) -> float:
+        """Writes the newer readings into the panel. Returns the second of the oldest, which may lie off the grid."""
+        changed = history.readings.changed_times(history.measures, self.history.sequence, history.sequence)
+        for first, stop in self.grid.ranges(changed):
+            values = history.values(self.grid.part(first, stop), self.history.segment_ids)
+            steps, segments = torch.cartesian_prod(torch.arange(first, stop), torch.arange(values.shape[1])).T
+            self.windows.write(steps, segments, torch.from_numpy(values).flatten())
+            self.checksums[first:stop] = _checksums(values)
+        return history.floor(changed[0]).timestamp() if len(changed) else math.inf
+
+    def _values_on(self, grid: Grid, history: StoredHistory) -> NDArray[np.float32]:
+        """For a grid that starts within this one. Only later steps, and new segments, are read from the store."""
+        kept = self.windows.panel.values[(grid.start_s - self.grid.start_s) // grid.step_s :].numpy()
+        known_ids = pd.Index(self.windows.panel.segment_ids)
+        values = np.full((grid.steps, len(history.segment_ids)), np.nan, np.float32)
+        first_to_read = len(kept)
+        if len(known_ids) == len(history.segment_ids):
+            values[: len(kept)] = kept
+        else:
+            values[: len(kept), history.segment_ids.get_indexer(known_ids)] = kept
+            first_new = grid.position(history.firsts.drop(known_ids)).min()
+            first_to_read = int(np.clip(first_new, 0, first_to_read))
+        values[first_to_read:] = history.values(grid.part(first_to_read, grid.steps))
+        return values
 
     def readings_until(self, origin: pd.Timestamp) -> pd.Timestamp | None:
         """The end of the newest interval before `origin` that has a reading."""
@@ -98,14 +109,8 @@ class RecentPanel:
         return content.hexdigest()[:32]
 
 
-def _fill_new_segments(values: NDArray[np.float32], history: History, grid: Grid, known: "pd.Index[str]") -> None:
-    first = grid.position(history.firsts.drop(known)).min()
-    if (start := int(max(first, 0))) < grid.steps:
-        values[start:] = history.values(grid.part(start, grid.steps))
-
-
-def _versions(history: History) -> tuple[object, ...]:
-    return tuple(table.stamp(max_age_s=1) for table in history.store.surroundings)
+def _versions(history: StoredHistory) -> tuple[object, ...]:
+    return tuple(table.stamp(max_age_s=1) for table in history.store.context_tables)
 
 
 def _checksums(values: NDArray[np.float32]) -> NDArray[np.int64]:

@@ -9,7 +9,7 @@ import torch
 from traffic_tfm.evaluation.metrics import SUMS as TERMS
 from traffic_tfm.evaluation.metrics import terms
 from traffic_tfm.panel.grid import Grid
-from traffic_tfm.panel.history import History
+from traffic_tfm.store.history import StoredHistory
 from traffic_tfm.store.scores import SUMS, Cursor
 from traffic_tfm.store.tables import literal
 from traffic_tfm.task import QUANTILE_NAMES, Task
@@ -25,42 +25,55 @@ def score_live(workspace: Workspace, task: Task) -> int:
     """
     store = workspace.store
     with store.lock("scores"):
-        before, numbered = store.scores.cursor(task.name), store.runs.index.version()
-        history = History.of(store, workspace.config, task)
-        changed, withdrawals = None, len(store.readings.withdrawn())
-        if before.runs >= 0:  # a withdrawal can change any reading
-            earlier, after = store.readings.before_withdrawal(before.withdrawals), before.readings
-            changed = earlier.changed_times(
-                history.columns, after if withdrawals == before.withdrawals else -1, history.sequence
-            )
-        new = store.runs.index.read(
-            f"task = {literal(task.name)} AND live AND number > {before.runs} AND number <= {numbered}"
+        before, last_run = store.scores.cursor(task.name), store.runs.index.version()
+        history = workspace.history(task)
+        now = Cursor(history.sequence, last_run, len(store.readings.withdrawn()))
+        changed = _changed_times(history, before, now)
+        new_runs = store.runs.index.read(
+            f"task = {literal(task.name)} AND live AND number > {before.runs} AND number <= {last_run}"
         )
-        starts = new["origin"].tolist() + ([] if changed is None else changed[:1].tolist())
+        starts = [*new_runs["origin"], *changed[:1]]
         if not starts:
             return 0
-        horizon = task.horizon * history.step
-        runs = store.runs.live(task.name, min(starts) - horizon).query(
-            "number <= @numbered and measure == @task.measure"
-        )
-        sums: list[pd.DataFrame] = []
-        if len(runs):
-            grid = history.grid(
-                runs["origin"].min(), min(runs["origin"].max() + horizon, history.floor(history.until) + history.step)
-            )
-            first = grid.position(runs["origin"][runs["number"] > before.runs])
-            ahead = grid.spread(pd.DataFrame(index=range(len(first))), first, first + task.horizon)["step"]
-            times = grid.times()[ahead.unique()].sort_values()
-            size = max(PART_ROWS // (task.horizon * len(history.segment_ids)), 1)
-            for start, stop in grid.runs(times if changed is None else times.union(changed)):
-                for begin in range(start, stop, size):
-                    sums += _differences(history, grid.part(begin, min(begin + size, stop)), runs, before)
-        store.scores.add(task.name, sums, Cursor(history.sequence, numbered, withdrawals))
+        runs = store.runs.live(task.name, min(starts) - task.horizon * history.step)
+        runs = runs[(runs["number"] <= last_run) & (runs["measure"] == task.measure)]
+        sums = [
+            part
+            for grid in _steps_to_score(history, runs, changed, before)
+            for part in _differences(history, grid, runs, before)
+        ]
+        store.scores.add(task.name, sums, now)
     return int(sum(part["scored"].sum() for part in sums if "lead" in part))
 
 
-def _differences(history: History, grid: Grid, runs: pd.DataFrame, before: Cursor) -> Iterator[pd.DataFrame]:
-    """What these steps now add to the sums, less what they added before; by lead and by segment."""
+def _changed_times(history: StoredHistory, before: Cursor, now: Cursor) -> pd.DatetimeIndex:
+    """The intervals whose readings may have changed since runs were last scored. A withdrawal can change any."""
+    if before.runs < 0:
+        return pd.DatetimeIndex([], tz="UTC")
+    after = before.readings if now.withdrawals == before.withdrawals else -1
+    return history.readings.before_withdrawal(before.withdrawals).changed_times(history.measures, after, now.readings)
+
+
+def _steps_to_score(
+    history: StoredHistory, runs: pd.DataFrame, changed: pd.DatetimeIndex, before: Cursor
+) -> Iterator[Grid]:
+    """Yields the steps that new runs forecast, and those with changed readings, in parts that fit in memory."""
+    if runs.empty:
+        return
+    horizon = history.task.horizon
+    stop = min(runs["origin"].max() + horizon * history.step, history.floor(history.until) + history.step)
+    grid = history.grid(runs["origin"].min(), stop)
+    new_runs = runs[runs["number"] > before.runs]
+    origins = grid.position(new_runs["origin"])
+    forecast_steps = np.unique(grid.spread(new_runs[["number"]], origins, origins + horizon)["step"])
+    steps_at_once = max(PART_ROWS // (horizon * len(history.segment_ids)), 1)
+    for start, end in grid.ranges(grid.times()[forecast_steps].union(changed)):
+        for first in range(start, end, steps_at_once):
+            yield grid.part(first, min(first + steps_at_once, end))
+
+
+def _differences(history: StoredHistory, grid: Grid, runs: pd.DataFrame, before: Cursor) -> Iterator[pd.DataFrame]:
+    """Yields what these steps now add to the sums, less what they added before: by lead, and then by segment."""
     start, stop = grid.span()
     runs = runs[(runs["origin"] < stop) & (runs["origin"] + history.task.horizon * history.step > start)]
     if runs.empty or (rows := history.store.runs.rows_at(runs, start, stop)).empty:
@@ -68,11 +81,9 @@ def _differences(history: History, grid: Grid, runs: pd.DataFrame, before: Curso
     run = pd.Index(runs["run_id"]).get_indexer(pd.Index(rows["run_id"]))
     step = grid.position(rows["time"]).astype(np.int64)
     segment = history.segment_ids.get_indexer(pd.Index(rows["segment_id"]))
-    now = np.where(segment >= 0, history.values(grid)[step, segment], np.nan)
     was_scored = (segment >= 0) & (runs["number"].to_numpy()[run] <= before.runs)
-    then = np.where(
-        was_scored, history.values(grid, as_of=(before.readings, before.withdrawals))[step, segment], np.nan
-    )
+    now = np.where(segment >= 0, history.values(grid)[step, segment], np.nan)
+    then = np.where(was_scored, history.as_of(before.readings, before.withdrawals).values(grid)[step, segment], np.nan)
     differs = (now != then) & ~(np.isnan(now) & np.isnan(then))
     rows, run, step = rows[differs], run[differs], step[differs]
     sums = pd.DataFrame(_terms(rows, now[differs]) - _terms(rows, then[differs]), columns=SUMS).assign(

@@ -28,7 +28,7 @@ def status(workspace: Workspace) -> pd.DataFrame:
                 "feed_age_s": max((clock.now() - last).total_seconds() - workspace.config.step, 0)
                 if len(readings)
                 else None,
-                "model_version": workspace.serving_card(task).get("version"),
+                "model_version": workspace.serving(task).card().get("version"),
                 "forecast_origin": run.origin if run else pd.NaT,
                 "stale": run.is_stale(task.step_s) if run else None,
             }

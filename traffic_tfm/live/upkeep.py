@@ -23,8 +23,9 @@ def compact(workspace: Workspace) -> int:
     """Returns how many small files were merged. It is safe beside writers and readers."""
     store, now, merged = workspace.store, clock.now(), 0
     for task in workspace.config.select_tasks():
-        unused = [copy for copy in workspace.model_copies(task) if copy.name != workspace.serving(task)]
-        _remove_old([*unused, *workspace.model_folder(task, "checkpoints").glob("*/")], COPIES_KEPT_S)
+        serving = workspace.serving(task)
+        unused = [copy for copy in serving.copies.registered() if copy.name != serving.name()]
+        _remove_old([*unused, *serving.folder.glob("checkpoints/*/")], COPIES_KEPT_S)
         if store.runs.find(task.name):
             score_live(workspace, task)  # before its runs expire
             store.runs.expire(
@@ -34,7 +35,7 @@ def compact(workspace: Workspace) -> int:
                 store.scores.fold(task.name)
     store.jobs.expire(now)
     with store.lock():
-        store.readings.extents.drop_if_ahead()
+        store.readings.first_and_last.drop_if_ahead()
         store.receipts.delete(f"received < {literal(now.floor('D') - RECEIPTS_KEPT)}")
         _remove_old(list(workspace.folder.glob(".staging-*")), DAY_S)  # of an ingest that was killed
     inputs = (
@@ -43,7 +44,7 @@ def compact(workspace: Workspace) -> int:
         store.readings.lanes,
         store.rejected,
         store.receipts,
-        *store.surroundings,
+        *store.context_tables,
     )
     for lock, tables in zip(LOCKS, (inputs, [store.runs.index], [store.scores.table], [store.jobs.table]), strict=True):
         for table in tables:

@@ -42,7 +42,12 @@ class ModelConfig:
     def sized(cls, size: str, horizon: int, level_mean: float, level_spread: float) -> "ModelConfig":
         if size not in SIZES:
             raise InputError(f"There is no model size {size!r}. {suggest(size, SIZES)}")
-        return cls(size, horizon, min(max(math.ceil(horizon / 4), 3), 6), level_mean, level_spread, **SIZES[size])
+        patch = min(max(math.ceil(horizon / 4), 3), 6)
+        return cls(size, horizon, patch, level_mean, level_spread, **SIZES[size])
+
+    def __post_init__(self) -> None:
+        if self.width % 2 or self.width % self.heads:
+            raise InputError(f"The width, {self.width}, must be even and a multiple of the {self.heads} heads.")
 
     @property
     def decoder_tokens(self) -> int:

@@ -11,30 +11,24 @@ import torch.nn.functional as F  # noqa: N812
 from torch import Tensor
 
 from traffic_tfm.model.config import ModelConfig
-from traffic_tfm.panel.day_flags import DAY_FLAGS
+from traffic_tfm.model.inputs import HARMONICS, INPUTS, RATIO_STEPS, SURPRISE_STEPS
 from traffic_tfm.panel.panel import ROAD_ATTRIBUTES
-from traffic_tfm.panel.windows import BIN_WIDTHS, BINS, KNOWN, LAGS, RECENT_STEPS, Window, first_finite, observed
+from traffic_tfm.panel.windows import BIN_WIDTHS, BINS, LAGS, RECENT_STEPS, Window, first_finite, observed
 
-HARMONICS = 8
 LIMIT = 20.0  # spreads from the mean; a broken reading cannot push a feature further
-ATTRIBUTE_SCALES = (2.0, 2.0, 1000.0, 50.0)
-
-PAST_FEATURES = 3 * BINS + len(KNOWN) + len(DAY_FLAGS)
-RATIOS = 4
-STATIC_FEATURES = 4 + RATIOS + 2 * len(ROAD_ATTRIBUTES)
-STEP_FEATURES = len(LAGS) + 3 + len(KNOWN)
-CALENDAR_FEATURES = 2 * HARMONICS + 7
-ANCHORS = len(LAGS) + 4 + RATIOS
+ATTRIBUTE_SCALES = {"road_class": 2.0, "lanes": 2.0, "length_m": 1000.0, "speed_limit": 50.0}
 
 
 @dataclass(frozen=True)
 class Features:
-    past: Tensor  # L, B, N, PAST_FEATURES
-    static: Tensor  # B, N, STATIC_FEATURES
-    ahead: Tensor  # D, B, N, P * STEP_FEATURES
-    calendar: Tensor  # D, B, 1, CALENDAR_FEATURES + P * DAY_FLAGS
+    """The last axis of `past`, `static`, `ahead` and `anchors` holds what INPUTS lists under that name."""
+
+    past: Tensor  # L, B, N, inputs
+    static: Tensor  # B, N, inputs
+    ahead: Tensor  # D, B, N, P * inputs
+    calendar: Tensor  # D, B, 1, the clock's inputs + P * DAY_FLAGS
     usual: Tensor  # D, B, N, P; where a forecast starts from
-    anchors: Tensor  # D, B, N, P, ANCHORS; departures from `usual` that a forecast can follow
+    anchors: Tensor  # D, B, N, P, inputs; departures from `usual` that a forecast can follow
     last: Tensor  # B, N
     lateness: Tensor  # B, N; log(1 + steps since the last reading)
     present: Tensor  # B, N; segments that others may attend to
@@ -51,52 +45,74 @@ def by_token(steps: Tensor, patch: int) -> Tensor:
     return torch.unflatten(padded, 1, (-1, patch)).permute(1, 0, 3, 2, 4)
 
 
-def features(window: Window, config: ModelConfig) -> Features:
-    patch = config.patch
+def make_features(window: Window, config: ModelConfig) -> Features:
     recent = scale(window.recent, window)
-    seen = observed(recent)
-    count = _bin_sums(seen)
-    level = _bin_sums(recent.nan_to_num()) / count.clamp_min(1)
-    surprise = _bin_sums((recent - scale(window.usual, window)).nan_to_num()) / count.clamp_min(1)
-    share = count / torch.tensor(BIN_WIDTHS, device=count.device)[:, None, None, None]
-    known_past = _squash(window.known_past).unflatten(1, (-1, BINS)).mean(2).transpose(0, 1)
-    past_days = window.past_day_flags.float().unflatten(1, (-1, BINS)).mean(2).transpose(0, 1)
-    past_days = past_days[:, :, None].expand(-1, -1, recent.shape[2], -1)
-
-    lags = (
-        ((window.lags - window.mean[:, None, :, None]) / window.spread[:, None, :, None])
-        .clamp_min_(-LIMIT)
-        .clamp_max_(LIMIT)
+    is_read = observed(recent)
+    readings_per_bin = _bin_sums(is_read)
+    surprise = _bin_sums((recent - scale(window.usual, window)).nan_to_num()) / readings_per_bin.clamp_min(1)
+    past = _joined(
+        "past",
+        level=_bin_sums(recent.nan_to_num()) / readings_per_bin.clamp_min(1),
+        surprise=surprise,
+        share_read=readings_per_bin / recent.new_tensor(BIN_WIDTHS)[:, None, None, None],
+        known=_token_means(_squash(window.known_past)),
+        day=_token_means(window.past_day_flags.float())[:, :, None].expand(-1, -1, recent.shape[2], -1),
     )
+
+    lags = (window.lags - window.mean[:, None, :, None]) / window.spread[:, None, :, None]
+    lags = lags.clamp_min_(-LIMIT).clamp_max_(LIMIT)
     usual = first_finite(lags[..., 0], lags[..., LAGS.index("last_day")]).nan_to_num()[..., None]
     departures = (lags[..., 1:] - usual).nan_to_num()
-    lag_range = (window.lag_range / window.spread[:, None]).nan_to_num().clamp_max(LIMIT)[..., None]
-    has_lags = observed(lags[..., [0, LAGS.index("weekly_median")]])
+    ahead = _joined(
+        "ahead",
+        usual=usual,
+        departure=departures,
+        lag_range=(window.lag_range / window.spread[:, None]).nan_to_num().clamp_max(LIMIT)[..., None],
+        has_lag=observed(lags[..., [LAGS.index(name) for name in INPUTS["ahead"]["has_lag"]]]),
+        known=_squash(window.known),
+    )
 
     newest, age = window.newest()
     last = scale(newest[:, None], window)[:, 0].nan_to_num()
-    newest_bins = seen[:, -BINS:].mT
-    surprises = [
-        (surprise[-1] * newest_bins)[..., -n:].sum(-1) / newest_bins[..., -n:].sum(-1).clamp_min(1) for n in (3, BINS)
-    ]
-    carried = torch.stack(surprises, -1)[:, None].expand(-1, usual.shape[1], -1, -1)
     ratios = _ratios(window)
-    in_proportion = (usual + (window.mean / window.spread)[:, None, :, None]) * ratios[:, None]
-    smooth = _smoothed(usual) - usual
-    anchors = torch.cat([departures, last[:, None, :, None] - usual, usual, carried, smooth, in_proportion], -1)
-    ahead = torch.cat([usual, departures, lag_range, has_lags, _squash(window.known)], -1)
-
+    anchors = _joined(
+        "anchors",
+        departure=departures,
+        last=last[:, None, :, None] - usual,
+        usual=usual,
+        surprise=_newest_surprises(surprise[-1], is_read[:, -BINS:].mT)[:, None].expand(-1, usual.shape[1], -1, -1),
+        smoothing=_smoothed(usual) - usual,
+        in_proportion=(usual + (window.mean / window.spread)[:, None, :, None]) * ratios[:, None],
+    )
     return Features(
-        past=torch.cat([level, surprise, share, known_past, past_days], -1),
-        static=torch.cat([3 * ratios, _static(window, age, config)], -1),
-        ahead=by_token(ahead, patch).flatten(3),
-        calendar=_calendar(window, patch),
-        usual=by_token(usual, patch)[..., 0],
-        anchors=by_token(anchors, patch),
+        past=past,
+        static=_static(window, ratios, age, config),
+        ahead=by_token(ahead, config.patch).flatten(3),
+        calendar=_calendar(window, config.patch),
+        usual=by_token(usual, config.patch)[..., 0],
+        anchors=by_token(anchors, config.patch),
         last=last,
         lateness=age.log1p(),
         present=window.reporting > 0,
     )
+
+
+def _joined(tensor: str, **groups: Tensor) -> Tensor:
+    """In the order that INPUTS gives, so that the names in a model's file say what its weights were fed."""
+    widths = {name: values.shape[-1] for name, values in groups.items()}
+    assert widths == {name: len(columns) for name, columns in INPUTS[tensor].items()}, "INPUTS is out of date"
+    return torch.cat([groups[name] for name in INPUTS[tensor]], -1)
+
+
+def _token_means(bins: Tensor) -> Tensor:
+    """B, L * BINS, ... -> L, B, ..."""
+    return torch.unflatten(bins, 1, (-1, BINS)).mean(2).transpose(0, 1)
+
+
+def _newest_surprises(surprise: Tensor, is_read: Tensor) -> Tensor:
+    """B, N, SURPRISE_STEPS: the mean over the newest steps that were read. Both arguments are B, N, BINS."""
+    read = surprise * is_read
+    return torch.stack([read[..., -n:].sum(-1) / is_read[..., -n:].sum(-1).clamp_min(1) for n in SURPRISE_STEPS], -1)
 
 
 def _bin_sums(steps: Tensor) -> Tensor:
@@ -106,10 +122,10 @@ def _bin_sums(steps: Tensor) -> Tensor:
 
 
 def _ratios(window: Window) -> Tensor:
-    """B, N, RATIOS: by what share the newest 3, 12, 48 and all recent steps lay above the usual."""
+    """B, N, RATIO_STEPS: by what share the newest steps lay above the usual."""
     excess = window.recent - window.usual
     both = torch.stack([excess, window.usual + 0 * excess]).nan_to_num_()  # the product copies the gaps
-    runs = both.split([RECENT_STEPS - 48, 36, 9, 3], 2)[::-1]
+    runs = both.tensor_split([-steps for steps in reversed(RATIO_STEPS[:-1])], 2)[::-1]  # the newest first
     above, usual = torch.stack([run.sum(2) for run in runs], -1).cumsum(-1)
     return torch.clamp(above / (usual + 0.5 * window.spread[..., None]), -1, 1)
 
@@ -124,20 +140,27 @@ def _squash(known: Tensor) -> Tensor:
     return known.add(2**-20).sqrt_().sub_(2**-10).clamp_max_(3)  # zero stays zero, without the CPU's slow root of it
 
 
-def _static(window: Window, age: Tensor, config: ModelConfig) -> Tensor:
-    own = [
-        (window.spread / config.level_spread).log().clamp(-3, 3),
-        (window.mean / window.spread).log1p().clamp_max(5) - 1,
-        window.reporting,
-        age.log1p() / math.log(RECENT_STEPS),
-    ]
-    attributes = (window.attributes / window.attributes.new_tensor(ATTRIBUTE_SCALES)).log1p().clamp_max(5)
-    return torch.cat([torch.stack(own, -1), attributes.nan_to_num(), attributes.isfinite()], -1)
+def _static(window: Window, ratios: Tensor, age: Tensor, config: ModelConfig) -> Tensor:
+    sensor = {
+        "spread": (window.spread / config.level_spread).log().clamp(-3, 3),
+        "mean": (window.mean / window.spread).log1p().clamp_max(5) - 1,
+        "reporting": window.reporting,
+        "lateness": age.log1p() / math.log(RECENT_STEPS),
+    }
+    scales = window.attributes.new_tensor([ATTRIBUTE_SCALES[name] for name in ROAD_ATTRIBUTES])
+    road = (window.attributes / scales).log1p().clamp_max(5)
+    return _joined(
+        "static",
+        ratio=3 * ratios,
+        sensor=torch.stack([sensor[name] for name in INPUTS["static"]["sensor"]], -1),
+        road=road.nan_to_num(),
+        road_is_known=road.isfinite(),
+    )
 
 
 def _calendar(window: Window, patch: int) -> Tensor:
-    harmonic = torch.arange(1, HARMONICS + 1, device=window.weekday.device)
-    angle = window.minute_of_day[:, ::patch, None] * (2 * math.pi / 1440) * harmonic
-    clock = torch.cat([angle.sin(), angle.cos(), F.one_hot(window.weekday[:, ::patch], 7)], -1)
+    harmonics = torch.tensor(HARMONICS, device=window.weekday.device)
+    angle = window.minute_of_day[:, ::patch, None] * (2 * math.pi / 1440) * harmonics
+    clock = _joined("clock", sine=angle.sin(), cosine=angle.cos(), weekday=F.one_hot(window.weekday[:, ::patch], 7))
     days = by_token(window.day_flags[:, :, None].float(), patch).flatten(3)
     return torch.cat([clock.transpose(0, 1)[:, :, None], days], -1)

@@ -12,9 +12,9 @@ import torch
 import torch.nn.functional as F  # noqa: N812
 from torch import Tensor, nn
 
-from traffic_tfm.model import features as inputs
+from traffic_tfm.model import inputs
 from traffic_tfm.model.config import GROUP, ModelConfig
-from traffic_tfm.model.features import Features
+from traffic_tfm.model.features import LIMIT, Features, by_token, make_features, scale
 from traffic_tfm.panel.day_flags import DAY_FLAGS
 from traffic_tfm.panel.windows import BIN_WIDTHS, KNOWN, Window
 from traffic_tfm.task import MEDIAN, QUANTILES
@@ -30,10 +30,10 @@ class TrafficTransformer(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config, width, patch = config, config.width, config.patch
-        self.embed_past = nn.ModuleList(nn.Linear(inputs.PAST_FEATURES, width) for _ in range(ENCODER_TOKENS))
-        self.embed_static = nn.Linear(inputs.STATIC_FEATURES, width)
-        self.embed_calendar = nn.Linear(inputs.CALENDAR_FEATURES + patch * len(DAY_FLAGS), width)
-        self.embed_ahead = nn.Linear(patch * inputs.STEP_FEATURES, width)
+        self.embed_past = nn.ModuleList(nn.Linear(inputs.width("past"), width) for _ in range(ENCODER_TOKENS))
+        self.embed_static = nn.Linear(inputs.width("static"), width)
+        self.embed_calendar = nn.Linear(inputs.width("clock") + patch * len(DAY_FLAGS), width)
+        self.embed_ahead = nn.Linear(patch * inputs.width("ahead"), width)
         self.embed_previous = nn.Linear(patch + 1, width, bias=False)
         self.embed_newest = nn.Linear(width, width)
         encoding = positional_encoding(ENCODER_TOKENS + config.decoder_tokens, width)
@@ -49,19 +49,19 @@ class TrafficTransformer(nn.Module):
 
         `teacher` (B, H, N; NaN hides a value) is shifted right, so a token sees only the steps before its own.
         """
-        features = inputs.features(window, self.config)
+        features = make_features(window, self.config)
         memory, queries = self.encode(features)
         if teacher is None:
             previous = torch.full_like(features.usual, math.nan)
         else:
-            previous = inputs.by_token(inputs.scale(teacher, window)[..., None], self.config.patch)[..., 0].roll(1, 0)
+            previous = by_token(scale(teacher, window)[..., None], self.config.patch)[..., 0].roll(1, 0)
         previous[0] = features.last[..., None]
         decoded = self.decode(queries + self._fed_back(previous), memory)
         return self._in_units(self.head(decoded, features.usual, features.anchors, features.lateness), window)
 
     def step_by_step(self, window: Window) -> Tensor:
         """B, H, N, Q, feeding each token's median to the next, with a key-value cache."""
-        features = inputs.features(window, self.config)
+        features = make_features(window, self.config)
         memory, queries = self.encode(features)
         caches = [LayerCache(own=[], memory=[]) for _ in self.decoder]
         previous, tokens = features.last[None, ..., None].expand(-1, -1, -1, self.config.patch), []
@@ -69,7 +69,7 @@ class TrafficTransformer(nn.Module):
         for query, usual, anchors in zip(queries, features.usual, features.anchors, strict=True):
             decoded = self.decode(query + self._fed_back(previous), memory, caches)
             tokens.append(self.head(decoded, usual[None], anchors[None], features.lateness))
-            previous = tokens[-1][..., MEDIAN].maximum(floor).clamp(-inputs.LIMIT, inputs.LIMIT)
+            previous = tokens[-1][..., MEDIAN].maximum(floor).clamp(-LIMIT, LIMIT)
         return self._in_units(torch.cat(tokens), window)
 
     def encode(self, features: Features) -> tuple[Tensor, Tensor]:
@@ -96,8 +96,8 @@ class TrafficTransformer(nn.Module):
         for embed in self.embed_past:
             embed.get_parameter("weight")[:, -len(KNOWN) - len(DAY_FLAGS) :] = 0
         self.embed_ahead.weight.view(self.config.width, self.config.patch, -1)[..., -len(KNOWN) :] = 0
-        self.embed_calendar.weight[:, inputs.CALENDAR_FEATURES :] = 0
-        self.embed_static.weight[:, inputs.RATIOS :] = 0
+        self.embed_calendar.weight[:, inputs.width("clock") :] = 0
+        self.embed_static.weight[:, len(inputs.RATIO_STEPS) :] = 0
 
     def _fed_back(self, previous: Tensor) -> Tensor:
         shown = previous.isfinite().float().mean(-1, keepdim=True)
@@ -229,7 +229,7 @@ class QuantileHead(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.mix = nn.Linear(config.width, config.patch * inputs.ANCHORS)
+        self.mix = nn.Linear(config.width, config.patch * inputs.width("anchors"))
         self.shape = nn.Linear(config.width, config.patch * len(QUANTILES))
         for parameter in self.parameters():
             nn.init.zeros_(parameter)

@@ -1,19 +1,19 @@
-"""Tidy frames become a panel."""
+"""Readings and their context become a panel."""
 
-from dataclasses import dataclass
-
-import geopandas as gpd
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
 
 from traffic_tfm.instants import as_seconds
+from traffic_tfm.panel.context import Context
 from traffic_tfm.panel.day_flags import DAY_FLAGS
 from traffic_tfm.panel.days import Calendar
 from traffic_tfm.panel.grid import Grid
+from traffic_tfm.panel.history import History
 from traffic_tfm.panel.panel import ROAD_ATTRIBUTES, Panel, lag_days
 from traffic_tfm.panel.weather_and_works import weather_on_grid, works_on_grid
+from traffic_tfm.panel.windows import RECENT_STEPS, history_steps
 from traffic_tfm.roads.space import centres_m
 from traffic_tfm.roads.tiles import make_tiles
 from traffic_tfm.task import DAY_S, Task
@@ -29,34 +29,42 @@ ROAD_CLASSES = {
 }
 
 
-@dataclass(frozen=True)
-class Surroundings:
-    """Everything but the readings."""
-
-    zone: str
-    calendar: Calendar
-    segments: gpd.GeoDataFrame
-    links: pd.DataFrame
-    weather: pd.DataFrame
-    stations: pd.DataFrame  # all that ever had precipitation, so that the choice does not depend on the span loaded
-    future_weather: bool
-    events: pd.DataFrame
-    has_events: bool
+def load_panel(
+    history: History,
+    first: pd.Timestamp | None = None,
+    last: pd.Timestamp | None = None,
+    future_weather: bool | None = None,
+) -> Panel:
+    """What origins from `first` to `last` need, with their targets. By default, everything."""
+    start = history.floor(history.first) - RECENT_STEPS * history.step
+    if first:
+        start = max(start, first - history_steps(history.task) * history.step)
+        start = min(start, first - RECENT_STEPS * history.step)
+    stop = (last or history.floor(history.until)) + (history.task.horizon + 1) * history.step
+    grid, context = history.grid(start, stop), history.context(start)
+    if future_weather is None:
+        future_weather = history.has_weather_forecasts(context)
+    return build_panel(history.task, grid, history.segment_ids, history.values(grid), context, future_weather)
 
 
 def build_panel(
-    task: Task, grid: Grid, segment_ids: "pd.Index[str]", values: NDArray[np.float32], around: Surroundings
+    task: Task,
+    grid: Grid,
+    segment_ids: "pd.Index[str]",
+    values: NDArray[np.float32],
+    context: Context,
+    future_weather: bool,
 ) -> Panel:
     """`segment_ids` are sorted, so that the order of files and rows changes nothing."""
-    segments = around.segments.set_index("segment_id").reindex(segment_ids)
+    segments = context.segments.set_index("segment_id").reindex(segment_ids)
     centres = centres_m(segments.geometry)
-    links = np.stack([segment_ids.get_indexer(pd.Index(around.links[end])) for end in ("from_id", "to_id")], 1)
+    links = np.stack([segment_ids.get_indexer(pd.Index(context.links[end])) for end in ("from_id", "to_id")], 1)
     tiles, core = make_tiles(centres, links[(links >= 0).all(1)])
     attributes = segments.assign(road_class=_road_class(segments["road_class"]))[list(ROAD_ATTRIBUTES)]
 
-    local, wall = _local_clock(grid, around.zone)
+    local, wall = _local_clock(grid, context.zone)
     weather, weather_ahead = weather_on_grid(
-        around.weather, around.stations, segment_ids, centres, grid, around.future_weather
+        context.weather, context.stations, segment_ids, centres, grid, future_weather
     )
     return Panel(
         task=task,
@@ -68,10 +76,10 @@ def build_panel(
         attributes=torch.tensor(attributes.to_numpy(np.float32)),
         minute_of_day=torch.tensor(wall % DAY_S // 60),
         weekday=torch.tensor(local.day_of_week.to_numpy(np.int64)),
-        **day_columns(grid, around.zone, around.calendar),
+        **day_columns(grid, context.zone, context.calendar),
         earlier=torch.from_numpy(_same_clock_earlier(wall, lag_days(task))),
         weather=weather,
-        works=works_on_grid(around.events, segment_ids, grid, around.has_events),
+        works=works_on_grid(context.events, segment_ids, grid, context.has_events),
         weather_ahead=weather_ahead,
     )
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from traffic_tfm.instants import as_seconds, as_times
 
-MAX_RUNS = 6
+MAX_RANGES = 6
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,11 @@ class Grid:
     def part(self, first: int, stop: int) -> "Grid":
         return Grid(self.start_s + first * self.step_s, self.step_s, stop - first)
 
-    def runs(self, times: pd.DatetimeIndex) -> list[tuple[int, int]]:
-        """A few ranges of steps that hold those of the ordered `times` that lie on the grid."""
+    def ranges(self, times: pd.DatetimeIndex) -> list[tuple[int, int]]:
+        """A few (start, stop) ranges of steps that together hold the ordered `times`, cut at the widest gaps."""
         steps = ((as_seconds(times) - self.start_s) // self.step_s).astype(np.int64)
         steps = steps[(steps >= 0) & (steps < self.steps)]
-        widest = np.diff(steps).argsort()[-MAX_RUNS:]
+        widest = np.diff(steps).argsort()[-MAX_RANGES:]
         parts = np.split(steps, np.sort(widest[np.diff(steps)[widest] > 1]) + 1)
         return [(int(part[0]), int(part[-1]) + 1) for part in parts if len(part)]
 

@@ -1,7 +1,10 @@
-"""What the store holds for one task. It needs no torch."""
+"""The readings of one task, wherever they lie. This needs no torch."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
@@ -11,8 +14,12 @@ from traffic_tfm.config import Config
 from traffic_tfm.errors import InputError, TooLargeError
 from traffic_tfm.panel.grid import Grid, coarsened
 from traffic_tfm.progress import bar
-from traffic_tfm.store.store import Store
 from traffic_tfm.task import Task, format_duration
+
+if TYPE_CHECKING:
+    from traffic_tfm.panel.context import Context
+    from traffic_tfm.panel.panel import Panel
+    from traffic_tfm.panel.revisions import Revisions
 
 MAX_CELLS = 2_000_000_000  # steps times segments, in one panel
 NEWEST_CELLS = 200_000_000  # for retraining
@@ -20,30 +27,47 @@ BLOCK_CELLS = 20_000_000  # of readings that are coarsened at once
 
 
 @dataclass(frozen=True)
-class History:
-    """Segments without any reading of the task's measure are left out."""
+class History(ABC):
+    """Training, backtests and forecasts read only through this, so a store and a frame give the same numbers."""
 
-    store: Store
     config: Config
     task: Task
-    firsts: "pd.Series[pd.Timestamp]"  # each segment's first reading, by id
+    firsts: "pd.Series[pd.Timestamp]"  # each segment's first reading, by sorted id
     until: pd.Timestamp  # the end of the newest reading's interval
-    sequence: int  # later commits are not read
-    epoch: tuple[int, ...]
+    sequence: int  # the store's newest commit that is read; -1 without a store
 
-    @classmethod
-    def of(cls, store: Store, config: Config, task: Task, before: "History | None" = None) -> "History":
-        """`before` comes back as it is if the readings are unchanged."""
-        sequence, epoch = store.readings.sequence(), store.readings.epoch()
-        if before and (before.sequence, before.epoch) == (sequence, epoch):
-            return before
-        summary = store.readings.summary(task.measure, sequence)
-        if summary.empty:
-            raise InputError(
-                f"The store has no {task.measure} readings for task {task.name!r}. Run `traffic-tfm ingest`."
-            )
-        until = summary["last"].max() + pd.Timedelta(seconds=config.step)
-        return cls(store, config, task, summary["first"], until, sequence, epoch)
+    @abstractmethod
+    def _read(
+        self, measure: str, ids: "pd.Index[str]", grid: Grid, count: Callable[[int], None]
+    ) -> NDArray[np.float32]:
+        """Step, segment, on a grid of the readings' own step. `count` may be told how many rows were read."""
+
+    @abstractmethod
+    def _context(self, start: pd.Timestamp) -> "Context":
+        """The weather before `start` may be left out."""
+
+    @abstractmethod
+    def _closures(self, start: pd.Timestamp) -> pd.DataFrame:
+        """The (segment_id, time) rows from `start` on that a status column marked as closed."""
+
+    def revisions(self, panel: "Panel") -> "Revisions | None":
+        """None where every reading was known by the end of its step."""
+        return None
+
+    def context(self, start: pd.Timestamp) -> "Context":
+        """For a panel that begins at `start`."""
+        context = self._context(start - pd.Timedelta(days=1))
+        # Readings lag the clock, so a forecast from their end knows all that is stored, however lately it came.
+        return context.all_known_at(self.floor(self.until)).with_closures(self._closures(start), self.config.step)
+
+    def has_weather_forecasts(self, context: "Context") -> bool:
+        """Unless the settings say, weather that has issue times or reaches past the readings shows that there are."""
+        if self.config.future_weather is not None:
+            return self.config.future_weather
+        weather = context.weather
+        ends = weather["time"] + pd.to_timedelta(weather["interval_s"], unit="s")
+        reaches_ahead = (ends > self.until + pd.Timedelta(hours=1)).any()
+        return bool(self.config.open_meteo or weather["issued"].notna().any() or reaches_ahead)
 
     @property
     def segment_ids(self) -> "pd.Index[str]":
@@ -53,16 +77,16 @@ class History:
     def first(self) -> pd.Timestamp:
         return self.firsts.min()
 
-    def newest_part(self) -> "History":
+    def newest_part(self) -> Self:
         """For retraining, whose memory must not grow with the years.
 
-        It starts with a month, to stay the same for a while.
+        The part begins on the first of a month, so that an interrupted run finds the same readings again.
         """
         affordable = NEWEST_CELLS // len(self.firsts) // self.task.steps_per_day
         start = (self.until - pd.Timedelta(days=min(max(affordable, 56), 730))).replace(day=1).floor("D")
         return replace(self, firsts=self.firsts.mask(self.firsts < start, start))
 
-    def known_before(self, time: pd.Timestamp) -> "History":
+    def known_before(self, time: pd.Timestamp) -> Self:
         """Without the segments that appear later: even their ids would change how the others are tiled."""
         known = self.firsts < time
         return self if known.all() else replace(self, firsts=self.firsts[known])
@@ -89,39 +113,36 @@ class History:
         return Grid(int(start.timestamp()), self.task.step_s, max((stop - start) // self.step, 0))
 
     @property
-    def columns(self) -> list[str]:
-        """Of the store, that make up the task's values."""
+    def measures(self) -> list[str]:
+        """Those that make up the task's values. Speeds at a longer step are weighted by volume."""
         weighted = self.task.measure == "speed" and self.task.step_s > self.config.step
         return [self.task.measure, "volume"] if weighted else [self.task.measure]
 
-    def values(
-        self, grid: Grid, segment_ids: "pd.Index[str] | None" = None, as_of: tuple[int, int] | None = None
-    ) -> NDArray[np.float32]:
-        """Step, segment. `as_of` is an earlier sequence, and how many commits had then been withdrawn."""
-        readings = self.store.readings.before_withdrawal(as_of[1]) if as_of else self.store.readings
-        ids, up_to = self.segment_ids if segment_ids is None else segment_ids, as_of[0] if as_of else self.sequence
+    def values(self, grid: Grid, segment_ids: "pd.Index[str] | None" = None) -> NDArray[np.float32]:
+        """Step, segment; NaN where nothing was read."""
+        ids = self.segment_ids if segment_ids is None else segment_ids
         if grid.steps * len(ids) > MAX_CELLS:
             raise TooLargeError(
                 f"{len(ids):,} segments over {grid.steps:,} steps pass the limit of {MAX_CELLS:,} cells. "
                 "Use a longer step for the task, or split the network into several projects."
             )
-        measure, parts = self.task.measure, grid.step_s // self.config.step
-        expected, done = grid.steps * parts * len(ids) * len(self.columns), 0
+        readings_per_step = grid.step_s // self.config.step
+        expected = grid.steps * readings_per_step * len(ids) * len(self.measures)
+        done = 0
 
         def count(rows: int) -> None:
             nonlocal done
             done += rows
-            advance(min(done / expected, 1))
+            show_progress(min(done / expected, 1))
 
-        def read(name: str, block: Grid) -> NDArray[np.float32]:
-            return readings.on_grid(name, ids, block.start_s, self.config.step, block.steps * parts, up_to, count)
-
-        with bar("Loading readings", is_long=expected > BLOCK_CELLS) as advance:
-            if parts == 1:
-                return read(measure, grid)
-            values, size = np.empty((grid.steps, len(ids)), np.float32), max(BLOCK_CELLS // (parts * len(ids)), 1)
-            for first in range(0, grid.steps, size):
-                block = grid.part(first, min(first + size, grid.steps))
-                fine = {name: read(name, block) for name in self.columns}
-                values[first : first + size] = coarsened(fine, measure, parts)
+        with bar("Loading readings", is_long=expected > BLOCK_CELLS) as show_progress:
+            if readings_per_step == 1:
+                return self._read(self.task.measure, ids, grid, count)
+            values = np.empty((grid.steps, len(ids)), np.float32)
+            block_steps = max(BLOCK_CELLS // (readings_per_step * len(ids)), 1)
+            for first in range(0, grid.steps, block_steps):
+                block = grid.part(first, min(first + block_steps, grid.steps))
+                fine_grid = Grid(block.start_s, self.config.step, block.steps * readings_per_step)
+                fine = {measure: self._read(measure, ids, fine_grid, count) for measure in self.measures}
+                values[first : first + block_steps] = coarsened(fine, self.task.measure, readings_per_step)
             return values

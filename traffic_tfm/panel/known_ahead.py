@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 @dataclass(frozen=True)
-class Advance:
+class KnownAhead:
     """Sparse rows by (series, step, known from). Segments may share a series, as they share a weather station."""
 
     series: Tensor  # by segment

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from traffic_tfm.panel.day_flags import DAY_FLAGS
-from traffic_tfm.panel.known_ahead import Advance
+from traffic_tfm.panel.known_ahead import KnownAhead
 from traffic_tfm.task import DAY_S, Task
 
 LOOKBACK_DAYS = 28
@@ -43,8 +43,8 @@ class Panel:
     day_kind: Tensor  # T; 0 working, 1 like a Saturday, 2 like a Sunday
     day_flags: Tensor  # T, DAY_FLAGS
     earlier: Tensor  # T, k -> the step at the same local time k + 1 days before; -1 where there is none
-    weather: Advance  # WEATHER_RATES
-    works: Advance  # the share of the road taken; 1 is closed
+    weather: KnownAhead  # WEATHER_RATES
+    works: KnownAhead  # the share of the road taken; 1 is closed
     weather_ahead: WeatherAhead
 
     def time_s(self, step: Tensor) -> Tensor:
@@ -76,4 +76,4 @@ class Panel:
 
     def to(self, device: torch.device) -> Self:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{k: v.to(device) for k, v in values.items() if isinstance(v, Tensor | Advance)})  # type: ignore[arg-type]
+        return replace(self, **{k: v.to(device) for k, v in values.items() if isinstance(v, Tensor | KnownAhead)})  # type: ignore[arg-type]

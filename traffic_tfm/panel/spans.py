@@ -46,8 +46,17 @@ def newest_ends(panel: Panel) -> tuple[datetime, datetime]:
     return panel.time(int(observed[-held_out])), panel.time(int(observed[-1]) + 1)
 
 
-def cut_spans(panel: Panel, train_end: datetime | None = None, validation_end: datetime | None = None) -> Spans:
-    """Ends that are not given are set by shares of the readings, so that outages do not empty a span."""
+def cut_spans(
+    panel: Panel,
+    train_end: datetime | None = None,
+    validation_end: datetime | None = None,
+    earliest_ends: tuple[str, str] | None = None,
+) -> Spans:
+    """Ends that are not given are set by shares of the readings, so that outages do not empty a span.
+
+    If neither is given, they are no earlier than `earliest_ends`, which are the champion's. A contest with the champion
+    needs readings that it has not seen.
+    """
     readings = panel.readings_per_step
     before = torch.cat([readings.new_zeros(1), readings.cumsum(0)])
     observed = readings.nonzero()[:, 0]
@@ -74,6 +83,10 @@ def cut_spans(panel: Panel, train_end: datetime | None = None, validation_end: d
         validation = share_of(start, end, TRAIN_SHARE + VALIDATION_SHARE)
     share = TRAIN_SHARE / (TRAIN_SHARE + VALIDATION_SHARE)
     train = step_at(train_end) if train_end else share_of(start, validation, share)
+    if earliest_ends and not (train_end or validation_end):
+        earliest_train, earliest_validation = (step_at(datetime.fromisoformat(time)) for time in earliest_ends)
+        if readings[earliest_train:earliest_validation].count_nonzero() >= MIN_VALIDATION_STEPS:
+            train, validation = max(train, earliest_train), max(validation, earliest_validation)
 
     task = panel.task
     needed = task.steps_per_day + task.horizon

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from traffic_tfm.panel.grid import Grid
-from traffic_tfm.panel.known_ahead import Advance
+from traffic_tfm.panel.known_ahead import KnownAhead
 from traffic_tfm.panel.panel import WEATHER_RATES, WeatherAhead
 from traffic_tfm.roads.space import cartesian_m
 from traffic_tfm.task import HOUR_S
@@ -15,11 +15,11 @@ from traffic_tfm.task import HOUR_S
 KEY = ["series", "step", "known_from"]
 
 
-def advance(
+def _known_ahead(
     series: NDArray[np.integer], rows: pd.DataFrame, columns: list[str], grid: Grid, has_source: bool
-) -> Advance:
+) -> KnownAhead:
     keys, values = torch.tensor(rows[KEY].to_numpy(np.int64)), torch.tensor(rows[columns].to_numpy(np.float32))
-    return Advance.of(torch.tensor(series).long(), keys, values, grid.steps, has_source)
+    return KnownAhead.of(torch.tensor(series).long(), keys, values, grid.steps, has_source)
 
 
 def weather_on_grid(
@@ -29,7 +29,7 @@ def weather_on_grid(
     centres_m: NDArray[np.float64],
     grid: Grid,
     ahead: bool,
-) -> tuple[Advance, WeatherAhead]:
+) -> tuple[KnownAhead, WeatherAhead]:
     """Observed weather is known once its interval is over, and a forecast from its issue time.
 
     With `ahead`, observed weather also stands in for the hours that no stored forecast covers.
@@ -63,7 +63,7 @@ def weather_on_grid(
     series, choices = _choose_stations(stations, segment_ids, centres_m)
     rows = choices.merge(rows, on="station")
     rows = rows[rows["rank"] == rows.groupby(["series", "step"])["rank"].transform("min")]
-    return advance(series, rows, list(WEATHER_RATES), grid, len(weather) > 0), source
+    return _known_ahead(series, rows, list(WEATHER_RATES), grid, len(weather) > 0), source
 
 
 def _choose_stations(
@@ -91,7 +91,7 @@ def _choose_stations(
     )
 
 
-def works_on_grid(events: pd.DataFrame, segment_ids: "pd.Index[str]", grid: Grid, has_source: bool) -> Advance:
+def works_on_grid(events: pd.DataFrame, segment_ids: "pd.Index[str]", grid: Grid, has_source: bool) -> KnownAhead:
     """Where events overlap, the heaviest of those announced counts."""
     segment = segment_ids.get_indexer(pd.Index(events["segment_id"]))
     known_from = np.nan_to_num(np.ceil(grid.position(events["announced"]))).clip(0, grid.steps)
@@ -101,4 +101,4 @@ def works_on_grid(events: pd.DataFrame, segment_ids: "pd.Index[str]", grid: Grid
     rows = grid.spread(rows, first, np.where(segment >= 0, stop, first)).sort_values("known_from", kind="stable")
     rows["impact"] = rows.groupby(["series", "step"])["impact"].cummax().to_numpy()
     everyone = np.arange(len(segment_ids))
-    return advance(np.where(np.isin(everyone, segment), everyone, -1), rows, ["impact"], grid, has_source)
+    return _known_ahead(np.where(np.isin(everyone, segment), everyone, -1), rows, ["impact"], grid, has_source)

@@ -188,7 +188,14 @@ class Windows:
         weather, has_weather = self.panel.weather.look_up(origins, steps, members)
         works, _ = self.panel.works.look_up(origins, steps, members)
         has_works = torch.full_like(works, self.panel.works.has_source)
-        return torch.cat([weather, has_weather, works, works.floor(), has_works], -1)
+        channels = dict(zip(WEATHER_RATES, weather.split(1, -1), strict=True))
+        channels |= {
+            "weather_available": has_weather,
+            "works": works,
+            "closed": works.floor(),
+            "works_available": has_works,
+        }
+        return torch.cat([channels[name] for name in KNOWN], -1)
 
     def _read(self, steps: Tensor, tiles: Tensor) -> Tensor:
         rows = steps.clamp_min(-1) + 1 + tiles.view(-1, *[1] * (steps.ndim - 1)) * (self.steps + 1)
@@ -206,8 +213,15 @@ class Windows:
         last_day = self._read(_first(earlier, before, 1)[..., 0], tiles)
         low, alike_median, high = _quantiles(alike, (0.2, 0.5, 0.8))
         [weekly_median] = _quantiles(weekly, (0.5,))
-        lags = [_mean(alike.clone()), alike_median, weekly_median, weekly[:, 0], alike[:, 0], last_day]
-        return torch.stack(lags, -1), high - low
+        lags = {
+            "alike_mean": _mean(alike.clone()),
+            "alike_median": alike_median,
+            "weekly_median": weekly_median,
+            "last_week": weekly[:, 0],
+            "last_alike_day": alike[:, 0],
+            "last_day": last_day,
+        }
+        return torch.stack([lags[name] for name in LAGS], -1), high - low
 
     def _scale(self, origins: Tensor, tiles: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         sample = self._read(origins[:, None] + self._scale_sample, tiles)

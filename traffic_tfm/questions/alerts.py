@@ -3,12 +3,18 @@
 Axes: N segments, H steps ahead, Q quantiles.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
-from traffic_tfm.store.runs import Run
+from traffic_tfm.display import SHOWN_ROWS, Parts, Result, in_local_time
+from traffic_tfm.errors import InputError
+from traffic_tfm.store.history import StoredHistory
+from traffic_tfm.store.runs import Run, RunInfo
+from traffic_tfm.store.tables import literal
 from traffic_tfm.task import CONGESTED_SHARE, MEDIAN, QUANTILE_NAMES, QUANTILES
 
 UNUSUAL_SHARE = 0.3  # of the usual value
@@ -16,6 +22,50 @@ UNUSUAL_FLOOR = 0.15  # of the segment's reference, so that a few cars at night 
 SURE = 0.99  # five quantiles say little about the far tails
 
 Array = NDArray[np.float64]
+
+OUTSIDE = ["segment_id", "time", "reading", "q05", "q50", "q95", "origin"]
+
+
+@dataclass(frozen=True, repr=False)
+class Alerts(Result):
+    info: RunInfo
+    ahead: pd.DataFrame  # segment_id, kind, start, peak, probability, forecast, usual, limit, degraded
+    outside_interval: pd.DataFrame  # OUTSIDE, the furthest outside first
+    step_s: int
+    zone: str
+
+    def parts(self) -> Parts:
+        parts: list[str | pd.DataFrame] = [self.info.describe(self.step_s, self.zone)]
+        for title, rows in (("Ahead", self.ahead), ("Readings now outside their 90% interval", self.outside_interval)):
+            parts.append(f"{title}: {len(rows):,}")
+            if len(rows):
+                parts.append(in_local_time(rows.head(SHOWN_ROWS), self.zone))
+        return parts
+
+
+def alerts(history: StoredHistory, run: Run, probability: float) -> Alerts:
+    if not 0 < probability <= 1:
+        raise InputError("The probability lies above 0 and up to 1, such as 0.5.")
+    ahead = forecast_alerts(run, probability)
+    return Alerts(run.info, ahead, _outside_interval(history), history.task.step_s, history.config.timezone)
+
+
+def _outside_interval(history: StoredHistory) -> pd.DataFrame:
+    """The newest whole step's readings that lie outside the 90% interval of the last run before them."""
+    task, runs = history.task, history.store.runs
+    stop = history.floor(history.until)
+    covering = f"origin < {literal(stop)} AND origin >= {literal(stop - task.horizon * history.step)}"
+    last = runs.index.read(f"task = {literal(task.name)} AND {covering}").sort_values(["origin", "number"]).tail(1)
+    if last.empty:
+        return pd.DataFrame(columns=OUTSIDE)
+    readings = pd.Series(history.values(history.grid(stop - history.step, stop))[0], history.segment_ids)
+    rows = runs.rows_at(last, stop - history.step, stop)
+    rows = rows.assign(reading=rows["segment_id"].map(readings), origin=last["origin"].iloc[0])[OUTSIDE]
+    numbers = ["reading", "q05", "q50", "q95"]
+    rows[numbers] = rows[numbers].astype(float).round(3)
+    width = rows["q95"] - rows["q05"] + 1e-9
+    excess = (rows["reading"] - rows["reading"].clip(rows["q05"], rows["q95"])).abs() / width
+    return rows.loc[excess[excess > 0].sort_values(ascending=False).index].reset_index(drop=True)
 
 
 def probability_below(quantiles: Array, limit: Array) -> Array:

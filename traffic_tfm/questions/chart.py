@@ -3,8 +3,8 @@
 import pandas as pd
 import torch
 
+from traffic_tfm.forecasting.outlook import Outlook
 from traffic_tfm.instants import as_times
-from traffic_tfm.live.model import Outlook
 from traffic_tfm.panel.day_flags import DAY_FLAGS
 from traffic_tfm.panel.windows import KNOWN, rain_mm_per_h
 

@@ -1,5 +1,6 @@
 """Why one forecast is what it is: the model is rerun without each kind of input, and its attention is read out."""
 
+import copy
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -61,13 +62,11 @@ def attention(network: TrafficTransformer, window: Window, place: int) -> Attent
         else:
             over_history.append(weights[place].mean(0))
 
+    network = copy.deepcopy(network)  # other threads forecast with the original, and must not run the hooks
     watched = [layer.get_submodule("across_segments") for layer in network.encoder]
     watched += [layer.get_submodule("cross") for layer in network.decoder]
-    hooks = [module.register_forward_pre_hook(note, with_kwargs=True) for module in watched]
-    try:
-        with torch.inference_mode():
-            network(window)
-    finally:
-        for hook in hooks:
-            hook.remove()
+    for module in watched:
+        module.register_forward_pre_hook(note, with_kwargs=True)
+    with torch.inference_mode():
+        network(window)
     return Attention(torch.stack(over_history).mean(0), torch.stack(over_segments).mean(0))

@@ -7,21 +7,23 @@ from typing import Any
 import pandas as pd
 from torch import Tensor
 
+from traffic_tfm.display import Parts, Result, in_local_time
 from traffic_tfm.errors import UnavailableError
 from traffic_tfm.forecasting.health import reasons_text
-from traffic_tfm.live.model import Outlook
+from traffic_tfm.live.model import LiveOutlook
 from traffic_tfm.panel.windows import BIN_WIDTHS, BINS
 from traffic_tfm.progress import say
-from traffic_tfm.questions import effects as explanation
+from traffic_tfm.questions.effects import attention, effects
 from traffic_tfm.task import format_duration
 from traffic_tfm.workspace import Workspace
 
 NEIGHBOURS_SHOWN = 10
+OPTIONAL_INPUTS = {"weather": ("rain", "snow"), "holiday": ("holidays",), "works": ("works", "closures")}
 ATTENTION_NOTE = "Attention shows where the model looked. It is not a measure of cause."
 
 
-@dataclass(frozen=True)
-class Explanation:
+@dataclass(frozen=True, repr=False)
+class Explanation(Result):
     segment_id: str
     task: str
     unit: str
@@ -32,6 +34,7 @@ class Explanation:
     never_seen: list[str]  # effects that read zero because training never showed the input
     history_attention: dict[str, float]
     segment_attention: dict[str, float]  # the largest; the segment itself is among them
+    zone: str
 
     def as_dict(self) -> dict[str, Any]:
         about = {
@@ -50,52 +53,53 @@ class Explanation:
             },
         }
 
-    def __str__(self) -> str:
-        lines = [
+    def parts(self) -> Parts:
+        table = (self.effects.round(1) + 0.0).assign(degraded=self.degraded).reset_index()  # the sum turns -0 into 0
+        lines: list[str | pd.DataFrame] = [
             f"Segment {self.segment_id}, task {self.task} ({self.unit}): how far each input moved the forecast",
-            (self.effects.round(1) + 0.0).assign(degraded=self.degraded).to_string(),
+            in_local_time(table, self.zone),
         ]
         if self.never_seen:
             lines.append(f"Training never showed {' or '.join(self.never_seen)}, so the model cannot tell that effect.")
         for name, weights in (("history", self.history_attention), ("segments", self.segment_attention)):
             if weights:
                 lines.append(f"Attention over {name}: " + ", ".join(f"{k} {share:.0%}" for k, share in weights.items()))
-        return "\n".join([*lines, ATTENTION_NOTE])
+        return [*lines, ATTENTION_NOTE]
 
 
-def explain(outlook: Outlook, segment_id: str) -> Explanation:
+def explain(outlook: LiveOutlook, segment_id: str) -> Explanation:
     model, panel, request = outlook.model, outlook.windows.panel, outlook.request([segment_id])
-    place, task = int(request.wanted[0].nonzero()), panel.task
-    plain = outlook.with_calendar(replace(outlook.recent.calendar, with_holidays=False))
-    window, without_holidays = (windows.cut(request.origins, request.tiles) for windows in (outlook.windows, plain))
-    effects = explanation.effects(model, window, without_holidays, place)
-    times = pd.date_range(outlook.origin, periods=task.horizon, freq=outlook.history.step, name="time")
-    history, segments, seen = {}, {}, model.seen
-    if model.network:
-        looked = explanation.attention(model.network, window, place)
-        edges = [format_duration(BINS * sum(BIN_WIDTHS[n:]) * task.step_s) for n in range(len(BIN_WIDTHS))]
-        names = [f"{near} to {far} ago" for far, near in pairwise(edges)] + [f"the last {edges[-1]}"]
-        history = dict(zip(names, _rounded(looked.history), strict=True))
-        weights, places = looked.segments.topk(min(NEIGHBOURS_SHOWN, int((looked.segments > 0).sum())))
-        segments = dict(
-            zip((panel.segment_ids[n] for n in panel.tiles[request.tiles[0], places]), _rounded(weights), strict=True)
-        )
-    inputs = {"weather": ("rain", "snow"), "holiday": ("holidays",), "works": ("works", "closures")}
-    never_seen = [effect for effect, names in inputs.items() if not any(map(seen.get, names))]
-    table = pd.DataFrame({name: _rounded(values) for name, values in effects.items()}, times)
+    place = int(request.wanted[0].nonzero())
     [batch] = outlook.predict(request)
+    no_holidays = outlook.with_calendar(replace(outlook.recent.calendar, with_holidays=False))
+    moved = effects(model, batch.window, no_holidays.windows.cut(request.origins, request.tiles), place)
+    times = pd.date_range(outlook.origin, periods=panel.task.horizon, freq=outlook.history.step, name="time")
+    over_history, over_segments = {}, {}
+    if model.network:
+        weights = attention(model.network, batch.window, place)
+        over_history = dict(zip(_token_names(panel.task.step_s), _rounded(weights.history), strict=True))
+        largest, places = weights.segments.topk(min(NEIGHBOURS_SHOWN, int((weights.segments > 0).sum())))
+        ids = [panel.segment_ids[segment] for segment in panel.tiles[request.tiles[0], places]]
+        over_segments = dict(zip(ids, _rounded(largest), strict=True))
     return Explanation(
         segment_id=segment_id,
-        task=task.name,
+        task=panel.task.name,
         unit=model.unit_label,
         model_version=model.version,
         origin=outlook.origin,
-        effects=table,
+        effects=pd.DataFrame({name: _rounded(values) for name, values in moved.items()}, times),
         degraded=[reasons_text(bits) for bits in batch.degraded[0].tolist()],
-        never_seen=never_seen,
-        history_attention=history,
-        segment_attention=segments,
+        never_seen=[effect for effect, names in OPTIONAL_INPUTS.items() if not any(map(model.seen.get, names))],
+        history_attention=over_history,
+        segment_attention=over_segments,
+        zone=outlook.history.config.timezone,
     )
+
+
+def _token_names(step_s: int) -> list[str]:
+    """The span of history that each of the encoder's tokens covers, oldest first."""
+    reaches = [format_duration(BINS * sum(BIN_WIDTHS[token:]) * step_s) for token in range(len(BIN_WIDTHS))]
+    return [f"{near} to {far} ago" for far, near in pairwise(reaches)] + [f"the last {reaches[-1]}"]
 
 
 def log_explanation(workspace: Workspace, found: Explanation) -> None:
@@ -107,7 +111,9 @@ def log_explanation(workspace: Workspace, found: Explanation) -> None:
         "Attention over segments (not cause)": found.segment_attention,
     }
     try:
-        with workspace.tracker.run(f"explain {found.task}", task=found.task, model_version=found.model_version) as run:
+        with workspace.tracker.run(
+            f"explain {found.task}", {"task": found.task, "model_version": found.model_version}
+        ) as run:
             run.client.log_dict(run.id, found.as_dict(), "explanation.json")
             run.client.log_figure(run.id, bars(parts), "plots/explanation.png")
     except UnavailableError as error:

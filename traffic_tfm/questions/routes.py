@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from traffic_tfm import clock
+from traffic_tfm.display import Parts, Result, in_local_time, local_time
 from traffic_tfm.errors import InputError, NotFoundError
 from traffic_tfm.roads.graph import Point, Roads
 from traffic_tfm.store.runs import Run, RunInfo
@@ -25,13 +27,25 @@ class NoRouteError(NotFoundError):
     """No open road leads there."""
 
 
-@dataclass(frozen=True)
-class Trip:
+@dataclass(frozen=True, repr=False)
+class Trip(Result):
     info: RunInfo
     departure: pd.Timestamp
     legs: pd.DataFrame  # segment_id, enters, seconds, length_m, degraded
     range_s: tuple[float, float]  # an 80% interval
     line: shapely.MultiLineString
+    step_s: int
+    zone: str
+
+    def parts(self) -> Parts:
+        unit_s, unit = (60, "min") if self.seconds >= 600 else (1, "s")
+        low, high = (seconds / unit_s for seconds in self.range_s)
+        duration = f"{self.seconds / unit_s:.0f} {unit} (80% range: {low:.0f} to {high:.0f})"
+        return [
+            self.info.describe(self.step_s, self.zone),
+            f"{self.length_m / 1000:.1f} km in {duration}, leaving at {local_time(self.departure, self.zone)}",
+            in_local_time(self.legs.round({"seconds": 0, "length_m": 0}), self.zone),
+        ]
 
     @property
     def seconds(self) -> float:
@@ -49,7 +63,7 @@ class Trip:
 class Router:
     correlation = 0.05  # between the errors on a route's segments; chosen on a validation span by benchmarks.advice
 
-    def __init__(self, roads: Roads, run: Run, step_s: int) -> None:
+    def __init__(self, roads: Roads, run: Run, step_s: int, zone: str = "UTC") -> None:
         info = run.info
         if info.measure not in ("speed", "travel_time"):
             raise InputError(
@@ -70,12 +84,30 @@ class Router:
         else:
             self._seconds = values * SECONDS[info.unit]
         self.end = self.origin + pd.Timedelta(seconds=run.steps * step_s)
-        self._has_forecast, self._info = place >= 0, info
+        self._has_forecast = place >= 0
+        self._info, self._zone = info, zone
         self._degraded = run.rows["degraded"].to_numpy().reshape(-1, run.steps)[place]
         closed = run.closed.to_numpy().reshape(-1, run.steps)[place]
         self._cost: list[list[float]] = np.where(
             closed | (place < 0)[:, None], math.inf, self._seconds[..., 1]
         ).tolist()
+
+    def trip(
+        self,
+        start: Point | None,
+        end: Point | None,
+        segment_ids: Sequence[str],
+        departure: pd.Timestamp | None,
+        avoid: Sequence[str],
+    ) -> Trip:
+        """By default it leaves now; where the run does not cover now, at the run's origin."""
+        now = clock.now().floor("s")
+        departure = departure or (now if self.origin <= now < self.end else self.origin)
+        if start and end and not segment_ids:
+            return self.fastest(start, end, departure, avoid)
+        if segment_ids and not (start or end or avoid):
+            return self.along(segment_ids, departure)
+        raise InputError("Give either a start and an end, with any segments to avoid, or the segments to drive along.")
 
     def along(self, segment_ids: Sequence[str], departure: pd.Timestamp) -> Trip:
         places = self.roads.ids.get_indexer(pd.Index(list(segment_ids), dtype="str"))
@@ -153,7 +185,8 @@ class Router:
         gaps = np.diff(ranges, axis=1)
         below, above = np.sqrt(self.correlation * gaps.sum(0) ** 2 + (1 - self.correlation) * (gaps**2).sum(0))
         table = pd.DataFrame(legs, columns=["segment_id", "enters", "seconds", "length_m", "degraded"])
-        return Trip(self._info, departure, table, (now - leaves - below, now - leaves + above), self.roads.line(parts))
+        range_s = now - leaves - below, now - leaves + above
+        return Trip(self._info, departure, table, range_s, self.roads.line(parts), self._step_s, self._zone)
 
 
 def _unwound(driven: list[tuple[Part, int]], last: int) -> list[Part]:

@@ -1,8 +1,9 @@
 """What if: other weather, a holiday, or works. The model reruns with changed inputs; it does not reroute traffic."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
+from typing import Any
 
 import pandas as pd
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from traffic_tfm.errors import InputError, NotFoundError
 from traffic_tfm.forecasting.model import Model
+from traffic_tfm.instants import optional_time
 from traffic_tfm.panel.panel import Panel
 from traffic_tfm.panel.windows import KNOWN, SNOW_CM_PER_MM, Window, rain_mm_per_h
 
@@ -48,6 +50,19 @@ class Scenario:
     weather: Weather | None = None
     holidays: tuple[date, ...] = ()  # local days
     works: tuple[Works, ...] = ()
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any], zone: str) -> "Scenario":
+        """From the fields of this class as plain values, with times and days as they were typed."""
+
+        def with_times(change: Mapping[str, Any]) -> dict[str, Any]:
+            return {**change, **{end: optional_time(change[end], zone, end) for end in ("start", "end")}}
+
+        return cls(
+            weather=Weather(**with_times(given["weather"])) if given["weather"] else None,
+            holidays=tuple(map(_parse_day, given["holidays"])),
+            works=tuple(Works(**with_times(works)) for works in given["works"]),
+        )
 
     def check(self, panel: Panel, origin: int, zone: str) -> None:
         """A change that cannot reach the forecast is refused, so that it does not pass as having no effect."""
@@ -115,7 +130,7 @@ class Scenario:
             yield None, "A closure is a rule: the segment is marked closed. The model does not reroute its traffic."
 
 
-def parse_day(day: str | date) -> date:
+def _parse_day(day: str | date) -> date:
     try:
         return date.fromisoformat(str(day))
     except ValueError:

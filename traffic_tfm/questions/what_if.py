@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from traffic_tfm.forecasting.predict import predict, to_frame
-from traffic_tfm.live.model import Outlook
+from traffic_tfm.display import SHOWN_ROWS, Parts, Result
+from traffic_tfm.forecasting.predict import to_frame
+from traffic_tfm.live.model import LiveOutlook
 from traffic_tfm.questions.scenario import Scenario
 from traffic_tfm.store.runs import Run
 
 
-@dataclass(frozen=True)
-class WhatIf:
+@dataclass(frozen=True, repr=False)
+class WhatIf(Result):
     run: Run  # its rows also have `unchanged_q50` and `difference`, which is empty where the model cannot tell
     notes: list[str]
     unseen_input: bool
@@ -21,25 +22,31 @@ class WhatIf:
     def rows(self) -> pd.DataFrame:
         return self.run.rows
 
+    def parts(self) -> Parts:
+        means = (
+            self.rows.dropna(subset="difference").groupby("segment_id")[["unchanged_q50", "q50", "difference"]].mean()
+        )
+        changed = means.round(2).query("difference != 0").sort_values("difference", key=abs, ascending=False)
+        parts: list[str | pd.DataFrame] = []
+        if len(means):
+            parts.append(f"The forecast changes on {len(changed):,} of {len(means):,} segments.")
+        if len(changed):
+            parts.append(f"Means over the horizon, in {self.run.info.unit}; the largest differences first:")
+            parts.append(changed.head(SHOWN_ROWS).reset_index())
+        return [*parts, *self.notes]
 
-def what_if(outlook: Outlook, scenario: Scenario, segment_ids: Sequence[str] | None) -> WhatIf:
-    panel, model, config = outlook.windows.panel, outlook.model, outlook.history.config
-    origin, windows = panel.step_at(outlook.origin), outlook.windows
-    scenario.check(panel, origin, config.timezone)
-    unchanged = outlook.forecast(segment_ids)  # this also settles the calibration, which a scenario must not change
+
+def what_if(outlook: LiveOutlook, scenario: Scenario, segment_ids: Sequence[str] | None) -> WhatIf:
+    panel, model, origin = outlook.windows.panel, outlook.model, outlook.origin_step
+    scenario.check(panel, origin, outlook.history.config.timezone)
+    unchanged = outlook.run(segment_ids)  # this also settles the calibration, which a scenario must not change
     if scenario.holidays:
         calendar = outlook.recent.calendar
         others = calendar.special_days[~calendar.special_days["date"].isin(scenario.holidays)]
         added = pd.DataFrame({"date": scenario.holidays, "kind": "holiday"})
-        windows = outlook.with_calendar(replace(calendar, special_days=pd.concat([others, added])))
-    request = outlook.request(segment_ids)
-    batches = predict(
-        model,
-        windows,
-        request,
-        config.trusted_segments,
-        outlook.errors,
-        lambda window, members: scenario.apply(window, panel, origin, members),
+        outlook = outlook.with_calendar(replace(calendar, special_days=pd.concat([others, added])))
+    batches = outlook.predict(
+        outlook.request(segment_ids), alter=lambda window, members: scenario.apply(window, panel, origin, members)
     )
     rows, doubts = to_frame(model, panel, batches), list(scenario.doubts(model))
     unseen = {name for name, _ in doubts if name}

@@ -24,7 +24,7 @@ class _State:
     rows: pd.DataFrame  # FIRST and LAST by segment id, sorted
 
 
-class Extents:
+class FirstAndLast:
     """A process starts from the saved copy, and reads only the commits since. Losing that copy costs only time."""
 
     def __init__(self, root: str, readings: Table) -> None:

@@ -1,5 +1,7 @@
 """The record of scheduled jobs."""
 
+from contextlib import AbstractContextManager
+
 import pandas as pd
 import pyarrow as pa
 
@@ -16,6 +18,10 @@ class Jobs:
 
     def __init__(self, root: str) -> None:
         self._root, self.table = root, Table(root, "jobs", JOBS, ["ended"])
+
+    def claim(self, job: str) -> AbstractContextManager[None]:
+        """Raises BusyError at once if another process is at this job."""
+        return locked(self._root, f"job-{job}", wait_s=0)
 
     def record(self, job: str, slot: pd.Timestamp, ended: pd.Timestamp, seconds: float, error: str | None) -> None:
         with locked(self._root, "jobs"):

@@ -1,7 +1,6 @@
-"""Readings, and the ledger of the files they came from.
+"""Readings, and the record of the files they came from.
 
-The table is append only. For each key and measure the highest sequence wins, so a row changes only the
-measures that it carries. A sequence that the ledger lists as withdrawn is not read.
+The table is append only, and `newest` says which row wins. A commit that the record lists as withdrawn is not read.
 """
 
 import copy
@@ -17,9 +16,11 @@ from numpy.typing import NDArray
 
 from traffic_tfm import clock
 from traffic_tfm.instants import as_times
+from traffic_tfm.panel.grid import Grid
 from traffic_tfm.prefetch import prefetched
 from traffic_tfm.progress import tracked
-from traffic_tfm.store.first_and_last import Extents
+from traffic_tfm.store.first_and_last import FirstAndLast
+from traffic_tfm.store.newest import NewestValues, newest_rows
 from traffic_tfm.store.tables import Table, literal
 from traffic_tfm.task import MEASURES
 from traffic_tfm.tidy import TIME
@@ -62,7 +63,7 @@ class Readings:
         self.lanes = Table(root, "lanes", LANES, ["segment_id", "lane"])
         self._withdrawn: tuple[object, tuple[int, ...]] = (None, ())
         self._withdrawals: int | None = None
-        self.extents = Extents(root, self.table)
+        self.first_and_last = FirstAndLast(root, self.table)
 
     def sequence(self) -> int:
         """No row has a higher one, and every later row will; -1 before the first commit."""
@@ -88,11 +89,11 @@ class Readings:
 
     def summary(self, measure: str | None = None, up_to: int | None = None) -> pd.DataFrame:
         """By segment id, sorted: the `first` and `last` reading."""
-        return self.extents.of(measure, self.sequence() if up_to is None else up_to, self._counted())
+        return self.first_and_last.of(measure, self.sequence() if up_to is None else up_to, self._counted())
 
     def save_summary(self) -> None:
         """So that other processes need not read the commits so far. The caller holds the lock."""
-        self.extents.save(self.sequence(), self._counted())
+        self.first_and_last.save(self.sequence(), self._counted())
 
     def changed_times(self, values: Sequence[str], after: int, up_to: int) -> pd.DatetimeIndex:
         """The intervals that commits since `after` wrote to, in order."""
@@ -121,32 +122,19 @@ class Readings:
         return self._winners(MEASURES, f"{where} AND segment_id IN ({ids})" if segment_ids else where)
 
     def on_grid(
-        self,
-        measure: str,
-        segment_ids: "pd.Index[str]",
-        start_s: int,
-        step_s: int,
-        steps: int,
-        up_to: int,
-        on_rows: Callable[[int], None] = lambda _: None,
+        self, measure: str, segment_ids: "pd.Index[str]", grid: Grid, up_to: int, count: Callable[[int], None]
     ) -> NDArray[np.float32]:
-        """(step, segment): the winning values as they stood at the sequence `up_to`, and NaN in the gaps."""
-        grid = np.full((steps, len(segment_ids)), np.nan, np.float32)
-        newest, ids = np.zeros(grid.size, np.int32), pa.array(segment_ids, pa.string())
-        start, stop = as_times([start_s, start_s + steps * step_s])
-        where = self._within(start, stop, up_to)
+        """Step, segment: the winning values as they stood at the sequence `up_to`, and NaN in the gaps."""
+        ids = pa.array(segment_ids, pa.string())
+        newest = NewestValues(grid.steps * len(ids))
+        where = self._within(*grid.span(), up_to)
         for rows in prefetched(self.table.scan(["segment_id", "time", measure, "sequence"], where)):
-            segment, values = _places(rows["segment_id"], ids), rows[measure].to_numpy(zero_copy_only=False)
-            step = (rows["time"].cast(pa.int64()).to_numpy() - start_s * 1_000_000) // (step_s * 1_000_000)
-            cell, sequence = step * len(ids) + segment, rows["sequence"].to_numpy().astype(np.int32)
-            if not (wanted := (segment >= 0) & ~np.isnan(values)).all():
-                cell, sequence, values = cell[wanted], sequence[wanted], values[wanted]
-            np.maximum.at(newest, cell, sequence)  # compaction leaves commits in any order
-            if not (wins := newest[cell] == sequence).all():
-                cell, values = cell[wins], values[wins]
-            grid.ravel()[cell] = values
-            on_rows(len(rows))
-        return grid
+            segment = _places(rows["segment_id"], ids)
+            step = (rows["time"].cast(pa.int64()).to_numpy() - grid.start_s * 1_000_000) // (grid.step_s * 1_000_000)
+            values = np.where(segment >= 0, rows[measure].to_numpy(zero_copy_only=False), np.nan)
+            newest.offer(step * len(ids) + segment, rows["sequence"].to_numpy(), values)
+            count(len(rows))
+        return newest.values.reshape(grid.steps, len(ids))
 
     def slices(
         self, values: Sequence[str] = VALUES, start: pd.Timestamp | None = None, stop: pd.Timestamp | None = None
@@ -192,37 +180,28 @@ class Readings:
         A row marked `old` fills gaps only, so that reading it again undoes no correction.
         Rows from `live_since` on get their arrival time; the others are history, and count as known on time.
         """
-        self.extents.drop_if_ahead()
-        sequence, arrived, where = self.sequence() + 1, clock.now().floor("s"), self._carrying(VALUES)
-        counts = np.zeros(2, int)
+        self.first_and_last.drop_if_ahead()
+        sequence, arrived = self.sequence() + 1, clock.now().floor("s")
+        counted = self._carrying(VALUES)
+        added = corrected = 0
 
         def changes() -> Iterator[pd.DataFrame]:
-            for rows in filter(len, slices):
+            nonlocal added, corrected
+            for rows in slices:
+                if rows.empty:
+                    continue
                 values = [name for name in VALUES if name in rows]
-                span = _spans(rows["time"])
-                stored = self._winners(values, f"{where} AND {span}")
-                counts[0] += len(rows)
-                if len(stored):
-                    codes = stored["segment_id"].cat.set_categories(rows["segment_id"].cat.categories).cat.codes
-                    stored, codes = stored[codes >= 0], codes[codes >= 0]
-                    wanted = keys(rows["segment_id"].cat.codes.to_numpy(), rows["time"])
-                    old = stored[values].set_axis(keys(codes.to_numpy(), stored["time"]))
-                    place = old.index.get_indexer(pd.Index(wanted))
-                    before = old.reindex(wanted).to_numpy()
-                    rows[values] = rows[values].mask(rows["old"].to_numpy()[:, None] & ~np.isnan(before))
-                    new = rows[values].to_numpy()
-                    changed = (~np.isnan(new) & (new != before)).any(axis=1)
-                    counts[:] += -(place >= 0).sum(), (changed & (place >= 0)).sum()
-                    rows = rows[changed]
-                rows = rows.assign(sequence=sequence)
-                yield (
-                    rows.assign(arrived=pd.Series(arrived, rows.index).where(rows["time"] >= live_since))
-                    if live_since
-                    else rows
-                )
+                stored = self._winners(values, f"{counted} AND {_spans(rows['time'])}")
+                differing, new_count = _differing(rows, stored, values)
+                added += new_count
+                corrected += len(differing) - new_count
+                if live_since:
+                    is_live = differing["time"] >= live_since
+                    differing = differing.assign(arrived=pd.Series(arrived, differing.index).where(is_live))
+                yield differing.assign(sequence=sequence)
 
         self.table.append(changes())
-        return int(counts[0]), int(counts[1])
+        return added, corrected
 
     def note_lanes(self, seen: Sequence[pd.DataFrame], anew: bool = False) -> None:
         rows = pd.concat([None if anew else self.lanes.read(), *seen])
@@ -249,20 +228,30 @@ class Readings:
         return _newest(found.set_column(0, "segment_id", ids).to_pandas())
 
 
+def _differing(rows: pd.DataFrame, stored: pd.DataFrame, values: list[str]) -> tuple[pd.DataFrame, int]:
+    """The rows that would change what is stored, and how many of them have a key that is not stored at all."""
+    if stored.empty:
+        return rows, len(rows)
+    codes = stored["segment_id"].cat.set_categories(rows["segment_id"].cat.categories).cat.codes
+    stored, codes = stored[codes >= 0], codes[codes >= 0]
+    stored = stored[values].set_axis(keys(codes.to_numpy(), stored["time"]))
+    row_keys = pd.Index(keys(rows["segment_id"].cat.codes.to_numpy(), rows["time"]))
+    before = stored.reindex(row_keys).to_numpy()
+    rows[values] = rows[values].mask(rows["old"].to_numpy()[:, None] & ~np.isnan(before))
+    after = rows[values].to_numpy()
+    differs = (~np.isnan(after) & (after != before)).any(axis=1)
+    is_new = stored.index.get_indexer(row_keys) < 0
+    return rows[differs], int((differs & is_new).sum())
+
+
 def _places(named: pa.DictionaryArray, ids: pa.Array) -> NDArray[np.int32]:
     """Where each row's id is among `ids`, or -1."""
     return np.asarray(pc.index_in(named.dictionary, ids).fill_null(-1).to_numpy()[named.indices.to_numpy()])
 
 
 def _newest(rows: pd.DataFrame) -> pd.DataFrame:
-    """Of rows with categorical ids, each measure's value from the highest sequence that carries it."""
-    sequence = rows.pop("sequence").to_numpy()
-    if len(rows) and sequence.min() < sequence.max():
-        key = keys(rows["segment_id"].cat.codes.to_numpy(), rows["time"])
-        ordered = np.sort(key)
-        repeated = np.flatnonzero(np.isin(key, ordered[1:][ordered[1:] == ordered[:-1]]))
-        if len(repeated):
-            versions = repeated[sequence[repeated].argsort(kind="stable")]
-            winners = rows.iloc[versions].groupby(key[versions]).last()
-            rows = pd.concat([rows.drop(index=pd.Index(repeated)), winners], ignore_index=True)
-    return rows
+    """The winners among rows with categorical ids."""
+    if not rows["sequence"].min() < rows["sequence"].max():  # one commit never repeats a key
+        return rows.drop(columns="sequence")
+    measures = [name for name in VALUES if name in rows]
+    return newest_rows(rows, keys(rows["segment_id"].cat.codes.to_numpy(), rows["time"]), measures)

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from traffic_tfm import clock
+from traffic_tfm.display import age, local_time
 from traffic_tfm.errors import NotFoundError
 from traffic_tfm.store.locks import locked
 from traffic_tfm.store.tables import Table, literal
@@ -53,6 +54,11 @@ class RunInfo:
 
     def is_stale(self, step_s: int) -> bool:
         return self.age_s() > STALE_STEPS * step_s
+
+    def describe(self, step_s: int, zone: str) -> str:
+        state = f"STALE: its readings are {age(self.age_s())} old" if self.is_stale(step_s) else "fresh"
+        origin = local_time(self.origin, zone)
+        return f"Task {self.task} ({self.unit}), from {origin}, by model {self.model_version}; {state}."
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +140,11 @@ class Runs:
         """The first live run of each origin from `since` on, by origin: what users had at the time."""
         runs = self.index.read(f"task = {literal(task)} AND live AND origin >= {literal(since)}")
         return runs.drop_duplicates("origin").sort_values("origin")
+
+    def model_versions(self, task: str) -> list[str]:
+        """Of every run that was ever stored."""
+        found = self.index.query(f"SELECT DISTINCT model_version FROM t WHERE task = {literal(task)}")
+        return [] if found is None else list(found["model_version"].to_pylist())
 
     def is_running(self) -> bool:
         """Whether the project has made a live forecast from an origin within the last day."""

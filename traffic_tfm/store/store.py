@@ -10,6 +10,7 @@ import pyarrow as pa
 from traffic_tfm.errors import InputError
 from traffic_tfm.store.jobs import Jobs
 from traffic_tfm.store.locks import locked
+from traffic_tfm.store.newest import newest_rows
 from traffic_tfm.store.readings import Readings
 from traffic_tfm.store.runs import Runs
 from traffic_tfm.store.scores import LiveScores
@@ -40,7 +41,7 @@ class Store:
         self.rejected = Table(root, "rejected", REJECTED, ["file", "row"])
         self.receipts = Table(root, "receipts", RECEIPTS)
         self._weather = Table(root, "weather", STORED_WEATHER)
-        self.surroundings = (
+        self.context_tables = (
             self.segments,
             self.links,
             self.events,
@@ -50,9 +51,7 @@ class Store:
         )
 
     def lock(self, name: str = "ingest", wait_s: float = math.inf) -> AbstractContextManager[None]:
-        """`ingest` is held for every write of input, so that sequences rise and comparisons with stored rows stay
-        true.
-        """
+        """Every write of input holds `ingest`, so that nothing is stored between its comparison and its commit."""
         return locked(self.root, name, wait_s)
 
     def all_events(self) -> pd.DataFrame:
@@ -66,8 +65,10 @@ class Store:
 
     def weather(self, start: pd.Timestamp | None = None) -> pd.DataFrame:
         """The newest value of each column, by station, time and issue time."""
-        rows = self._weather.read(f"time >= {literal(start)}" if start else "true").sort_values("sequence")
-        return rows.groupby(WEATHER_KEY, dropna=False, as_index=False).last().drop(columns="sequence")
+        rows = self._weather.read(f"time >= {literal(start)}" if start else "true")
+        keys = rows.groupby(WEATHER_KEY, dropna=False).ngroup().to_numpy()
+        columns = [name for name in WEATHER.names if name not in WEATHER_KEY]
+        return newest_rows(rows, keys, columns).sort_values(WEATHER_KEY, ignore_index=True)
 
     def weather_stations(self) -> pd.DataFrame:
         """The position of each station that has precipitation, by name."""

@@ -1,6 +1,5 @@
 """The registered model as `mlflow.pyfunc` runs it: readings in, forecast rows out, with no project around it."""
 
-import json
 import warnings
 from dataclasses import replace
 from importlib.metadata import version
@@ -8,31 +7,33 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import mlflow.pyfunc
-import numpy as np
 import pandas as pd
 import torch
-from mlflow.models import ModelSignature
-from mlflow.pyfunc.model import PythonModel
-from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
-from mlflow.types.schema import AnyType
 
-from traffic_tfm.errors import InputError
+from traffic_tfm import tidy
+from traffic_tfm.errors import without_settings
+from traffic_tfm.forecasting.bundle import load_bundle, save_bundle
 from traffic_tfm.forecasting.model import Model
-from traffic_tfm.forecasting.predict import Request, predict, to_frame
-from traffic_tfm.instants import as_times, parse_time
-from traffic_tfm.panel.build import Surroundings, build_panel
-from traffic_tfm.panel.days import Calendar
-from traffic_tfm.panel.grid import Grid
+from traffic_tfm.forecasting.outlook import Outlook
+from traffic_tfm.ingest.findings import Findings
+from traffic_tfm.ingest.from_frames import Choices, read_readings
+from traffic_tfm.instants import as_times, optional_time
+from traffic_tfm.panel.context import Context
+from traffic_tfm.panel.frames import FrameHistory
 from traffic_tfm.panel.panel import WEATHER_RATES
-from traffic_tfm.panel.weather_and_works import advance
-from traffic_tfm.panel.windows import KNOWN, RECENT_STEPS, Windows, history_steps
-from traffic_tfm.task import FORECAST_COLUMNS, QUANTILE_NAMES
-from traffic_tfm.tidy import EVENTS, WEATHER, with_shapes
+from traffic_tfm.panel.windows import KNOWN, RECENT_STEPS, Windows
+from traffic_tfm.task import FORECAST_COLUMNS, HOUR_S, QUANTILE_NAMES
+from traffic_tfm.tracking.environment import mlflow_settings
+
+with mlflow_settings():
+    import mlflow.pyfunc
+    from mlflow.models import ModelSignature
+    from mlflow.pyfunc.model import PythonModel
+    from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+    from mlflow.types.schema import AnyType
 
 
-def save_pyfunc(folder: Path, model: Model, around: Surroundings) -> None:
-    """The model travels with the network and the calendar it was trained with."""
+def save_pyfunc(folder: Path, model: Model, context: Context) -> None:
     measure = model.lineage.task.measure
     # MLflow's datetime type refuses times that name their zone, and its double refuses whole counts.
     inputs = [ColSpec("string", "segment_id"), ColSpec(AnyType(), "time"), ColSpec(AnyType(), measure)]
@@ -42,12 +43,7 @@ def save_pyfunc(folder: Path, model: Model, around: Surroundings) -> None:
     with TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*input example")  # one would hold weeks of the user's readings
         files = Path(scratch, "model")
-        model.save(files)
-        around.segments.to_wkb().to_parquet(files / "segments.parquet")
-        around.links.to_parquet(files / "links.parquet")
-        around.calendar.special_days.to_parquet(files / "special_days.parquet")
-        place = {"zone": around.zone, "country": around.calendar.country, "has_events": around.has_events}
-        (files / "place.json").write_text(json.dumps(place))
+        save_bundle(files, model, context)
         mlflow.pyfunc.save_model(
             str(folder),
             python_model=str(Path(__file__).with_name("pyfunc_entry.py")),
@@ -86,52 +82,28 @@ class TrafficModel(PythonModel):
     """
 
     def load_context(self, context: Any) -> None:
-        folder = Path(context.artifacts["model"])
-        self._model, self._place = Model.load(folder), json.loads((folder / "place.json").read_text())
-        segments, links, days = (
-            pd.read_parquet(folder / f"{name}.parquet") for name in ("segments", "links", "special_days")
-        )
-        weather, events = (schema.empty_table().to_pandas() for schema in (WEATHER, EVENTS))
-        calendar = Calendar(self._place["country"], days)
-        self._around = Surroundings(
-            zone=self._place["zone"],
-            calendar=calendar,
-            segments=with_shapes(segments),
-            links=links,
-            weather=weather,
-            stations=weather.set_index("station"),
-            future_weather=False,
-            events=events,
-            has_events=self._place["has_events"],
-        )
+        self._model, self._context = load_bundle(Path(context.artifacts["model"]))
+        self._config = Choices.of(self._model.lineage.task, self._model.unit, self._context).config()
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         task = self._model.lineage.task
-        rows = model_input.assign(time=pd.to_datetime(model_input["time"], utc=True))
-        read = rows["time"][rows[task.measure].notna()]
-        given = (params or {}).get("origin")
-        origin = parse_time(given, "UTC", "origin") if given else read.max() + pd.Timedelta(seconds=task.step_s)
-        if read.empty or ((read - origin).dt.total_seconds() % task.step_s).any():
-            raise InputError(
-                f"The model needs {task.measure} readings that lie whole steps of {task.step_s} s from the origin."
-            )
-        before = history_steps(task)
-        grid = Grid(int(origin.timestamp()) - before * task.step_s, task.step_s, before + task.horizon)
-        ids = pd.Index(rows["segment_id"].unique(), dtype="str").sort_values()
-        known = rows.reindex(columns=[task.measure, *WEATHER_RATES, "works"]).assign(
-            series=ids.get_indexer(pd.Index(rows["segment_id"])), step=grid.position(rows["time"]), known_from=0
-        )
-        readings = known[known["step"].between(0, grid.steps - 1) & np.isfinite(known[task.measure].astype(float))]
-        values = np.full((grid.steps, len(ids)), np.nan, np.float32)
-        values[readings["step"].astype(int), readings["series"]] = readings[task.measure]
-        panel = build_panel(task, grid, ids, values, self._around)
-        last = grid.steps if self._model.uses_future_weather else before
-        weather = known[known["step"].between(0, last - 1) & known[WEATHER_RATES[0]].notna()].fillna(0)
-        works = known[known["step"].between(0, grid.steps - 1) & (known["works"] > 0)]
-        panel = replace(
-            panel,
-            weather=advance(np.arange(len(ids)), weather, list(WEATHER_RATES), grid, True),
-            works=advance(np.arange(len(ids)), works, ["works"], grid, self._place["has_events"]),
-        )
-        request = Request.everything(panel, torch.tensor([before]))
-        return to_frame(self._model, panel, predict(self._model, Windows(panel, self._model.level), request))
+        rows = model_input.reindex(columns=["segment_id", "time", task.measure, *WEATHER_RATES, "works"])
+        rows["time"] = pd.to_datetime(rows["time"], utc=True)
+        with without_settings():
+            readings = read_readings(rows[["segment_id", "time", task.measure]], self._config, Findings())
+        known_ahead = _with_weather_and_works(self._context, rows, task.step_s)
+        history = FrameHistory.of(self._config, readings, known_ahead, keep_silent=True)
+        origin = optional_time((params or {}).get("origin") or None, "UTC", "origin")
+        return Outlook.load(self._model, history, origin).rows()
+
+
+def _with_weather_and_works(context: Context, rows: pd.DataFrame, step_s: int) -> Context:
+    """Each segment becomes its own weather station, and each of its steps with works an event."""
+    precipitation, snowfall = (rows[rate] * step_s / HOUR_S for rate in WEATHER_RATES)
+    weather = rows.assign(
+        station=rows["segment_id"], interval_s=step_s, precipitation_mm=precipitation, snowfall_cm=snowfall
+    )
+    context = context.with_weather(tidy.conform(weather[precipitation.notna()], tidy.WEATHER))
+    works = rows[rows["works"] > 0]
+    events = works.assign(start=works["time"], end=works["time"] + pd.Timedelta(seconds=step_s), impact=works["works"])
+    return replace(context, events=tidy.conform(events, tidy.EVENTS))

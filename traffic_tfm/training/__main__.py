@@ -10,10 +10,12 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from traffic_tfm.errors import InputError, StoppedError, TrafficError
 from traffic_tfm.model.config import SIZES
+from traffic_tfm.model.inputs import input_names
 from traffic_tfm.panel.spans import cut_spans
 from traffic_tfm.task import parse_duration
 from traffic_tfm.training.fit import fit
-from traffic_tfm.training.fitted import Check, FitOptions, Lineage, describe_check, starting_from
+from traffic_tfm.training.fitted import Check, Lineage, describe_check, starting_from
+from traffic_tfm.training.options import FRACTIONS, RANGES, FitOptions
 from traffic_tfm.training.portable import load_sequences, load_start, save_results
 
 
@@ -36,21 +38,25 @@ def show(progress: float, check: Check | None) -> None:
 
 def train(given: argparse.Namespace) -> None:
     given.out.parent.mkdir(parents=True, exist_ok=True)
-    options = FitOptions(given.max_time, given.max_steps, given.seed, given.size, given.devices, given.nodes)
+    options = FitOptions(
+        given.max_time, given.max_steps, size=given.size, **{name: getattr(given, name) for name in RANGES}
+    )
     results = []
-    for panel, sequence in load_sequences(given.sequences):
-        spans = cut_spans(panel, given.train_end, given.validation_end)
-        lineage, start, own = Lineage.of(panel, spans, sequence), None, options
+    for panel, sequence, earliest_ends in load_sequences(given.sequences):
+        spans = cut_spans(panel, given.train_end, given.validation_end, earliest_ends)
+        lineage = Lineage.of(panel, spans, sequence)
+        start, task_options = None, options
         if given.init_from:
             start, earlier = load_start(given.init_from, panel.task)
-            lineage, own = starting_from(earlier, lineage, options)
+            lineage, task_options = starting_from(earlier, lineage, options)
         if not given.quiet:
             say(f"Task {panel.task.name}\n{spans.describe(panel)}")
         checkpoint = None
         if given.checkpoints:  # only the same request on the same readings may resume
-            request = panel.task, own, start and start.curve, lineage.stopping_end, panel.digest(spans.train_end)
+            readings = panel.digest(spans.train_end)
+            request = panel.task, task_options, start and start.curve, lineage.stopping_end, readings, input_names()
             checkpoint = given.checkpoints / f"{hashlib.sha256(repr(request).encode()).hexdigest()[:32]}.ckpt"
-        results.append((fit(panel, spans, own, show, start, checkpoint), lineage))
+        results.append((fit(panel, spans, task_options, show, start, checkpoint), lineage))
         rank_zero_only(save_results)(given.out, results)
     if not given.quiet:
         say(f"Wrote {given.out}. Bring it back with `traffic-tfm register {given.out.name}`.")
@@ -66,6 +72,9 @@ def main() -> None:
     parser.add_argument("--validation-end", type=moment, help="exclusive, with a UTC offset")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--size", choices=SIZES, help="by default small on a CPU and base on a GPU")
+    for name in ("learning_rate", "width", "layers", "decoder_layers", "heads", "dropout"):
+        kind = float if name in FRACTIONS else int
+        parser.add_argument(f"--{name.replace('_', '-')}", type=kind, help="by default, --size decides")
     parser.add_argument("--devices", type=int, default=1, help="GPUs on each machine, or processes without one")
     parser.add_argument("--nodes", type=int, default=1, help="machines")
     parser.add_argument("--init-from", type=Path, help="an earlier --out file, to start from its weights")

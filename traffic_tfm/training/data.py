@@ -13,7 +13,7 @@ from traffic_tfm.model.config import GROUP
 from traffic_tfm.panel.panel import Panel
 from traffic_tfm.panel.spans import Spans
 from traffic_tfm.training.budget import Budget
-from traffic_tfm.training.fitted import FitOptions
+from traffic_tfm.training.options import FitOptions
 
 CHECKS = 10
 MAX_PASSES = 40  # over every training window; small sets are learnt by heart after that

@@ -11,8 +11,9 @@ from tempfile import TemporaryDirectory
 
 from traffic_tfm.errors import InputError, StoppedError
 from traffic_tfm.panel.panel import Panel
-from traffic_tfm.training.fitted import FitOptions, Fitted, Lineage
-from traffic_tfm.training.portable import load_results, save_results, save_sequences
+from traffic_tfm.training.fitted import Fitted, Lineage
+from traffic_tfm.training.options import RANGES, FitOptions
+from traffic_tfm.training.portable import Sequences, load_results, save_results, save_sequences
 
 STOP_WITHIN_S = 20
 
@@ -22,7 +23,7 @@ def fit_on_devices(
 ) -> Fitted:
     with TemporaryDirectory() as scratch:
         sequences, results, first = (Path(scratch, name) for name in ("sequences.pt", "results.pt", "start.pt"))
-        save_sequences(sequences, [(panel, lineage.data_sequence)])
+        save_sequences(sequences, [Sequences(panel, lineage.data_sequence)])
         if start:
             save_results(first, [start])
         given = {
@@ -31,12 +32,11 @@ def fit_on_devices(
             "max-steps": options.max_steps,
             "train-end": lineage.train_end,
             "validation-end": lineage.validation_end,
-            "seed": options.seed,
             "size": options.size,
-            "devices": options.devices,
             "init-from": start and first,
             "checkpoints": checkpoints,
         }
+        given |= {name.replace("_", "-"): getattr(options, name) for name in RANGES}
         arguments = [f"--{name}={value}" for name, value in given.items() if value is not None]
         status = _run([sys.executable, "-m", "traffic_tfm.training", str(sequences), "--quiet", *arguments], scratch)
         if status:

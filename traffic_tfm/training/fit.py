@@ -18,9 +18,10 @@ from traffic_tfm.panel.windows import Level
 from traffic_tfm.training.budget import Budget
 from traffic_tfm.training.checkpoint import Checkpoint
 from traffic_tfm.training.data import PairsModule, in_groups
-from traffic_tfm.training.fitted import FitOptions, Fitted
+from traffic_tfm.training.fitted import Fitted
 from traffic_tfm.training.keep_best import KeepBest, OnProgress
 from traffic_tfm.training.module import ForecastModule
+from traffic_tfm.training.options import FitOptions
 from traffic_tfm.training.stop import StopOnSigterm
 
 DEFAULT_SECONDS, TUNING_SECONDS = 210, 25
@@ -46,13 +47,13 @@ def fit(
     if gpu and options.devices > torch.cuda.device_count():
         raise InputError(f"--devices is {options.devices}, but this machine has {torch.cuda.device_count()} GPUs.")
     torch.manual_seed(options.seed)
-    usual_size = "base" if gpu else "small"
-    network = _network(panel, spans, options.size or (start.config.size if start else usual_size), start)
+    network = _network(panel, spans, options, "base" if gpu else "small", start)
     if options.max_steps:
         budget = Budget(options.max_steps, options.max_time_s or math.inf, by_clock=False)
     else:
         budget = Budget(seconds=options.max_time_s or (TUNING_SECONDS if start else DEFAULT_SECONDS))
-    rate = LEARNING_RATES[network.config.size] * (REFRESH_RATE_SHARE if options.same_roads else 1)
+    rate = options.learning_rate or LEARNING_RATES[network.config.size]
+    rate *= REFRESH_RATE_SHARE if options.same_roads else 1
     panel = in_groups(panel)
     # A long horizon has more targets in a row, and needs its time for steps.
     rows = (GPU_ROWS if gpu else CPU_ROWS) // min(max(network.config.decoder_tokens // 4, 1), 4)
@@ -95,14 +96,20 @@ def fit(
     return Fitted(network.config, best.weights, best.curve, settings)
 
 
-def _network(panel: Panel, spans: Spans, size: str, start: Fitted | None) -> TrafficTransformer:
+def _network(
+    panel: Panel, spans: Spans, options: FitOptions, usual_size: str, start: Fitted | None
+) -> TrafficTransformer:
     level, horizon = Level.of(panel.values[spans.start : spans.train_end]), panel.task.horizon
     if not start:
-        return TrafficTransformer(ModelConfig.sized(size, horizon, level.mean, level.spread))
-    if size != start.config.size:
-        raise InputError(f"The model to start from has the size {start.config.size}. Leave out --size.")
-    network = TrafficTransformer(
-        replace(start.config, horizon=horizon, level_mean=level.mean, level_spread=level.spread)
-    )
+        config = ModelConfig.sized(options.size or usual_size, horizon, level.mean, level.spread)
+        return TrafficTransformer(options.applied_to(config))
+    if not options.can_start_from(start.config):
+        raise InputError(
+            f"The model to start from has the size {start.config.size}, with width {start.config.width}, "
+            f"{start.config.encoder_layers} layers, {start.config.decoder_layers} decoder layers and "
+            f"{start.config.heads} heads. Leave out --size and any other shape, also under [training]."
+        )
+    config = replace(start.config, horizon=horizon, level_mean=level.mean, level_spread=level.spread)
+    network = TrafficTransformer(options.applied_to(config))
     network.load_state_dict(start.weights)
     return network

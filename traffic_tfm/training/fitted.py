@@ -1,4 +1,4 @@
-"""What a training run takes and gives, importable without Lightning."""
+"""What a training run gives, importable without Lightning."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,34 +11,9 @@ from traffic_tfm.panel.panel import Panel
 from traffic_tfm.panel.spans import Spans
 from traffic_tfm.panel.windows import rain_mm_per_h
 from traffic_tfm.task import Task
+from traffic_tfm.training.options import FitOptions
 
 Check = dict[str, float]  # one point of the training curve
-MAX_DEVICES = 64
-
-
-@dataclass(frozen=True)
-class FitOptions:
-    """`max_steps` makes the schedule follow steps, and `max_time_s` is then only a cap."""
-
-    max_time_s: int | None = None
-    max_steps: int | None = None
-    seed: int = 0
-    size: str | None = None
-    devices: int = 1  # on each machine
-    nodes: int = 1
-    same_roads: bool = False  # as the model that it starts from, which then needs only a gentle refresh
-
-    def __post_init__(self) -> None:
-        if any(limit is not None and limit < 1 for limit in (self.max_time_s, self.max_steps)):
-            raise InputError("--max-time and --max-steps must be above zero.")
-        if not (1 <= self.devices <= MAX_DEVICES and self.nodes >= 1):
-            raise InputError(f"--devices must be between 1 and {MAX_DEVICES}, and --nodes above zero.")
-        if not 0 <= self.seed < 2**32:
-            raise InputError(f"--seed must be between 0 and {2**32 - 1}.")
-
-    @property
-    def processes(self) -> int:
-        return self.devices * self.nodes
 
 
 @dataclass(frozen=True)

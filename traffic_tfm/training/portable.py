@@ -3,13 +3,14 @@
 import pickle
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from traffic_tfm.errors import InputError
 from traffic_tfm.model.config import ModelConfig
-from traffic_tfm.panel.known_ahead import Advance
+from traffic_tfm.model.inputs import check_inputs, input_names
+from traffic_tfm.panel.known_ahead import KnownAhead
 from traffic_tfm.panel.panel import Panel
 from traffic_tfm.task import Task
 from traffic_tfm.training.fitted import Fitted, Lineage
@@ -17,21 +18,27 @@ from traffic_tfm.training.fitted import Fitted, Lineage
 SEQUENCES, RESULTS = "traffic-tfm sequences 1", "traffic-tfm results 1"
 
 
-def save_sequences(path: Path, panels: list[tuple[Panel, int]]) -> None:
-    """Each panel comes with the store's sequence."""
-    torch.save({"format": SEQUENCES, "items": [(_fields(panel), sequence) for panel, sequence in panels]}, path)
+class Sequences(NamedTuple):
+    panel: Panel
+    data_sequence: int  # the store's newest commit
+    earliest_ends: tuple[str, str] | None = None  # for `cut_spans`
 
 
-def load_sequences(path: Path) -> list[tuple[Panel, int]]:
-    parts = {"task": Task, "weather": Advance, "works": Advance}
-    return [
-        (Panel(**panel | {name: kind(**panel[name]) for name, kind in parts.items()}), sequence)
-        for panel, sequence in _load(path, SEQUENCES, "traffic-tfm export sequences")
-    ]
+def save_sequences(path: Path, tasks: list[Sequences]) -> None:
+    _save(path, SEQUENCES, [(_fields(panel), *others) for panel, *others in tasks])
+
+
+def load_sequences(path: Path) -> list[Sequences]:
+    tasks = []
+    for panel, *others in _load(path, SEQUENCES, "traffic-tfm export sequences"):
+        panel["task"] = Task(**panel["task"])
+        panel["weather"], panel["works"] = KnownAhead(**panel["weather"]), KnownAhead(**panel["works"])
+        tasks.append(Sequences(Panel(**panel), *others))
+    return tasks
 
 
 def save_results(path: Path, results: list[tuple[Fitted, Lineage]]) -> None:
-    torch.save({"format": RESULTS, "items": [(asdict(fitted), asdict(lineage)) for fitted, lineage in results]}, path)
+    _save(path, RESULTS, [(asdict(fitted), asdict(lineage)) for fitted, lineage in results])
 
 
 def load_results(path: Path) -> list[tuple[Fitted, Lineage]]:
@@ -48,11 +55,13 @@ def load_start(path: Path, task: Task) -> tuple[Fitted, Lineage]:
 
 def _fields(value: Any) -> Any:
     """As `asdict`, without copying the tensors."""
-    return (
-        {f.name: _fields(getattr(value, f.name)) for f in fields(value)}
-        if isinstance(value, Panel | Advance | Task)
-        else value
-    )
+    if isinstance(value, Panel | KnownAhead | Task):
+        return {field.name: _fields(getattr(value, field.name)) for field in fields(value)}
+    return value
+
+
+def _save(path: Path, kind: str, items: list[Any]) -> None:
+    torch.save({"format": kind, "inputs": input_names(), "items": items}, path)
 
 
 def _load(path: Path, expected: str, made_by: str) -> Any:
@@ -64,4 +73,5 @@ def _load(path: Path, expected: str, made_by: str) -> Any:
         content = None
     if not isinstance(content, dict) or content.get("format") != expected:
         raise InputError(f"{path} was not written by `{made_by}`, or is damaged.")
+    check_inputs(content.get("inputs"), path)
     return content["items"]

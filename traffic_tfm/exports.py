@@ -9,7 +9,6 @@ import pandas as pd
 
 from traffic_tfm import outputs
 from traffic_tfm.errors import InputError, suggest
-from traffic_tfm.panel.history import History
 from traffic_tfm.prefetch import prefetched
 from traffic_tfm.saving import replacing
 from traffic_tfm.store.readings import VALUES, keys
@@ -88,9 +87,12 @@ def _export_segments(rows: gpd.GeoDataFrame, path: Path) -> None:
 
 
 def _export_sequences(workspace: Workspace, path: Path, name: str | None) -> None:
-    from traffic_tfm.panel.load import load_panel  # these import torch, which the other exports do without
-    from traffic_tfm.training.portable import save_sequences
+    from traffic_tfm.panel.build import load_panel  # these import torch, which the other exports do without
+    from traffic_tfm.training.portable import Sequences, save_sequences
 
-    histories = [History.of(workspace.store, workspace.config, task) for task in workspace.config.select_tasks(name)]
+    sequences = []
+    for task in workspace.config.select_tasks(name):
+        history = workspace.history(task)
+        sequences.append(Sequences(load_panel(history), history.sequence, workspace.serving(task).earliest_ends()))
     with replacing(path) as part:
-        save_sequences(part, [(load_panel(history), history.sequence) for history in histories])
+        save_sequences(part, sequences)

@@ -1,0 +1,109 @@
+"""Scores several models on the same origins, and says whether they differ by more than chance."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from traffic_tfm.display import Parts, Result
+from traffic_tfm.evaluation.backtest import backtest
+from traffic_tfm.evaluation.origins import WantedOrigins
+from traffic_tfm.forecasting.model import Model
+from traffic_tfm.panel.history import History
+from traffic_tfm.progress import say
+from traffic_tfm.task import DAY_S
+
+CONFIDENCE = 0.95
+MIN_BLOCKS, MAX_BLOCKS = 4, 12
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Result):
+    """`scores` has a row for each model. Its `difference` is the MAE less the first model's, from `low` to `high`."""
+
+    task: str
+    unit: str
+    origins: pd.DatetimeIndex
+    scores: pd.DataFrame
+    notes: list[str]
+
+    def parts(self) -> Parts:
+        span = f"from {self.origins[0]:%Y-%m-%d %H:%M} to {self.origins[-1]:%Y-%m-%d %H:%M} UTC"
+        table = self.scores.reset_index().round(3).astype(object).fillna("")
+        return [f"Task {self.task} ({self.unit}), {len(self.origins):,} origins {span}:", table, *self.notes]
+
+    def as_dict(self) -> dict[str, Any]:
+        models = [row.dropna().to_dict() for _, row in self.scores.reset_index().iterrows()]
+        return {
+            "task": self.task,
+            "unit": self.unit,
+            "origins": len(self.origins),
+            "models": models,
+            "notes": self.notes,
+        }
+
+
+def compare(history: History, models: dict[str, Model], wanted: WantedOrigins) -> Comparison:
+    """By default, on the origins that lie in the test span of every model."""
+    last_trained = max(models.values(), key=lambda model: model.lineage.validation_end)
+    origins = wanted.find(history, last_trained)
+    for model in models.values():
+        origins.check(history, model)
+    results = {}
+    for name, model in models.items():
+        say(f"Scoring {name} from {len(origins.times):,} origins")
+        results[name], _ = backtest(history, [(model, origins)])
+
+    first_name, *others = results
+    first = results[first_name]
+    confidence = 1 - (1 - CONFIDENCE) / len(others)  # so that the intervals hold together
+    rows: dict[str, dict[str, object]] = {}
+    for name, result in results.items():
+        rmse = result.scores.by_slice["rmse"]["all", "model"]
+        rows[name] = {"scored": result.scores.scored, "mae": result.scores.mae(), "rmse": rmse}
+        if name != first_name:
+            by_origin = result.scores.by_origin
+            differences = by_origin["mae"] - first.scores.by_origin["mae"]
+            difference, margin = mean_with_margin(differences, by_origin["scored"], history.task.horizon_s, confidence)
+            rows[name] |= {"difference": difference, "low": difference - margin, "high": difference + margin}
+            rows[name]["verdict"] = _verdict(difference, margin)
+
+    notes = [
+        f"`difference` is the MAE less that of {first_name}, and `low` to `high` its {CONFIDENCE:.0%} interval. "
+        "That covers the luck of which days were scored. To see the luck of training, train again with another seed."
+    ]
+    notes += dict.fromkeys(note for result in results.values() for note in result.notes)
+    scores = pd.DataFrame.from_dict(rows, "index").rename_axis("model")
+    return Comparison(first.task, first.unit, first.origins, scores, notes)
+
+
+def mean_with_margin(
+    values: "pd.Series[float]", weights: "pd.Series[int]", horizon_s: int, confidence: float
+) -> tuple[float, float]:
+    """The weighted mean of values by origin, and half the width of its interval. That is NaN with too few days.
+
+    Errors of neighbouring origins, and of all segments at one time, move together. So the origins are cut into a few
+    long blocks, of at least a day and two horizons, and only the blocks count as independent.
+    """
+    mean = float(np.average(values, weights=weights))
+    seconds = (values.index - values.index.min()).total_seconds().to_numpy()
+    block_days = np.ceil(max(DAY_S, 2 * horizon_s, (seconds.max() + 1) / MAX_BLOCKS) / DAY_S)
+    block = seconds // (block_days * DAY_S)
+    residuals = ((values - mean) * weights).groupby(block).sum()
+    shares = weights.groupby(block).sum() / weights.sum()
+    if len(residuals) < MIN_BLOCKS:
+        return mean, np.nan
+    # A block that holds much of the weight pulls the mean towards itself, which this correction undoes.
+    standard_error = np.sqrt((residuals**2 / (1 - shares)).sum()) / weights.sum()
+    effective_blocks = 1 / (shares**2).sum()
+    return mean, float(stats.t.ppf((1 + confidence) / 2, effective_blocks - 1) * standard_error)
+
+
+def _verdict(difference: float, margin: float) -> str:
+    if np.isnan(margin):
+        return "too few days to tell"
+    if abs(difference) <= margin:
+        return "within chance"
+    return "better" if difference < 0 else "worse"

@@ -1,0 +1,62 @@
+"""What a run records about itself, so that an analyst can tell runs apart and repeat one."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from traffic_tfm import outputs
+from traffic_tfm.config import CONFIG_NAME
+from traffic_tfm.errors import InputError
+from traffic_tfm.forecasting.baselines import BASELINES
+from traffic_tfm.ingest.files_read import Ledger, digest_of
+from traffic_tfm.task import Task
+from traffic_tfm.tracking.tracker import TrackedRun
+from traffic_tfm.workspace import Workspace
+
+RESERVED_NAMES = ("latest", "champion", *BASELINES)
+OWN_TAGS = (
+    *("task", "model_version", "training_run", "monitors", "scored_on", "promoted", "promotion"),
+    *("init_from", "trained_elsewhere", "same_readings", "sources_digest", "traffic_tfm_version"),
+)
+
+
+@dataclass(frozen=True)
+class Label:
+    """The analyst's own name and tags for a run. The name then also stands for its model."""
+
+    name: str | None = None
+    tags: Mapping[str, object] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        name = self.name
+        if name is not None and (name.isdigit() or name in RESERVED_NAMES or not 0 < len(name.strip()) <= 200):
+            raise InputError(
+                f"A run cannot be named {name[:60]!r}. Use up to 200 characters that are not a number, "
+                f"nor one of {', '.join(RESERVED_NAMES)}."
+            )
+        for key, value in self.tags.items():
+            if key in OWN_TAGS or key.startswith("mlflow."):
+                raise InputError(f"The tag {key!r} is set by the run itself. Choose another name for yours.")
+            if not re.fullmatch(r"\w[\w .-]{0,99}", key) or len(str(value)) > 5000:
+                raise InputError(
+                    f"The tag {key[:60]!r} needs a name of up to 100 letters, digits, spaces and _.- signs, "
+                    "and a value of up to 5,000 characters."
+                )
+
+
+@contextmanager
+def recorded_run(workspace: Workspace, kind: str, task: Task, label: Label, **tags: str) -> Iterator[TrackedRun]:
+    """An MLflow run that holds traffic.toml, and the digest of each file that the store was read from."""
+    sources = Ledger(workspace.store.readings.files, workspace.folder).digests()
+    tags |= {"task": task.name, "sources_digest": digest_of(sorted(sources["digest"]))}
+    tags |= {key: str(value) for key, value in label.tags.items()}
+    with workspace.tracker.run(label.name or f"{kind} {task.name}", tags) as run:
+        run.client.log_text(run.id, _without_secrets(workspace.settings_text), CONFIG_NAME)
+        run.client.log_text(run.id, outputs.to_csv(sources).decode(), "sources.csv")
+        yield run
+
+
+def _without_secrets(settings: str) -> str:
+    """Of each address, only the host stays. Keys and passwords can be anywhere else in it."""
+    return re.sub(r"""(\w://)(?:[^\s"]*@)?([\w.:\[\]-]*)[^\s"]*?(?=["\s]|'[,\]\s]|'?$)""", r"\1\2/...", settings)

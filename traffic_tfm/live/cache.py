@@ -1,0 +1,86 @@
+"""What a running project keeps in memory. Each part is loaded again once the store or the champion has changed.
+
+Python, the HTTP API and the scheduler all read through this one cache. It is safe in several threads.
+"""
+
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import pandas as pd
+
+from traffic_tfm.live.closures import with_closures
+from traffic_tfm.store.runs import Run
+from traffic_tfm.task import Task
+from traffic_tfm.workspace import Workspace
+
+if TYPE_CHECKING:
+    from traffic_tfm.live.model import LiveOutlook
+
+RECHECK_S = 1.0  # on S3, how long the version of a table is trusted
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Slot:
+    content: tuple[Hashable, Any] | None = None  # a version, and the value that was loaded for it
+    lock: threading.RLock = field(default_factory=threading.RLock)
+
+
+class Cache:
+    """A task has one slot for its newest origin and one for any other, so that a look back evicts nothing current."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._store = workspace, workspace.store
+        self._slots: dict[Hashable, _Slot] = {}
+        self._tables_behind_runs = self._store.runs.index, self._store.events, self._store.posted_events
+
+    def get(self, name: Hashable, version: Hashable, load: Callable[[], T]) -> T:
+        """The value in the slot `name`, which is loaded first unless it has this version."""
+        slot = self._slot(name)
+        with slot.lock:
+            if not slot.content or slot.content[0] != version:
+                slot.content = version, load()
+            value: T = slot.content[1]
+            return value
+
+    @contextmanager
+    def outlook(self, task: Task, origin: pd.Timestamp | None, exactly: bool = True) -> Iterator["LiveOutlook"]:
+        """Other threads wait for the task's readings until the block ends."""
+        from traffic_tfm.live.model import LiveModel  # stored forecasts are served without torch
+
+        name = "model", task, exactly and origin is not None
+        with self._slot(name).lock:
+            yield self.get(name, None, lambda: LiveModel(self._workspace, task)).outlook(origin, exactly)
+
+    def forget_readings(self, but_for: Task) -> None:
+        """Frees the memory of the other tasks' recent readings."""
+        for task in set(self._workspace.config.select_tasks()) - {but_for}:
+            for is_earlier in (False, True):
+                self._slots.pop(("model", task, is_earlier), None)
+
+    def stored_run(self, task: Task, origin: pd.Timestamp | None = None) -> Run:
+        """The same object comes back while nothing has changed. The newest run also shows later closures."""
+        runs = self._store.runs
+        if origin and runs.find(task.name) and (newest := self.stored_run(task)).info.origin == origin:
+            return newest
+
+        def load() -> Run:
+            run_id, info = runs.listed(task.name, origin)
+            run = self.get(("rows", task, origin is not None), run_id, lambda: runs.load(run_id, info))
+            return run if origin else with_closures(run, self._store.all_events(), task.step_s)
+
+        version = origin, *(table.stamp(RECHECK_S) for table in self._tables_behind_runs)
+        return self.get(("run", task, origin is not None), version, load)
+
+    def newest_run_at_hand(self, task: Task) -> Run | None:
+        """None unless it is in memory and up to date. This never waits."""
+        content = self._slot(("run", task, False)).content
+        version = None, *(table.stamp_at_hand(RECHECK_S) for table in self._tables_behind_runs)
+        return content[1] if content and content[0] == version else None
+
+    def _slot(self, name: Hashable) -> _Slot:
+        return self._slots.get(name) or self._slots.setdefault(name, _Slot())

@@ -1,0 +1,166 @@
+"""`Project.live`: what a program that keeps running asks of a project. The HTTP API and the scheduler are built on it.
+
+It is safe in several threads. It takes tasks and times that are already parsed, and imports torch only to compute.
+"""
+
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from traffic_tfm.errors import InputError
+from traffic_tfm.live.accuracy import reason_to_retrain
+from traffic_tfm.live.cache import RECHECK_S, Cache
+from traffic_tfm.progress import say
+from traffic_tfm.store.runs import Run, RunInfo
+from traffic_tfm.task import Task
+from traffic_tfm.workspace import Workspace
+
+if TYPE_CHECKING:
+    import geopandas as gpd
+
+    from traffic_tfm import Alerts, Delivery, Explanation, IngestReport, Receipt, Scenario, WhatIf
+    from traffic_tfm.questions.routes import Router
+
+WATCH_EVERY_S = 5.0
+RETRY_REGISTRY_S = 60.0
+MAX_READINGS = 1_000_000  # in one answer
+
+Moment = pd.Timestamp | None
+
+
+class LiveProject:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._store, self._config = workspace, workspace.store, workspace.config
+        self.cache = Cache(workspace)
+        self.jobs = workspace.store.jobs
+
+    def compute(self, task: Task, origin: Moment, segment_ids: Sequence[str] | None = None) -> Run:
+        """Without `origin`, from after the last reading. Nothing is stored."""
+        with self.cache.outlook(task, origin) as outlook:
+            return outlook.run(segment_ids)
+
+    def store_forecast(self, task: Task, time: pd.Timestamp) -> tuple[RunInfo, Run | None]:
+        """From the step that holds `time`. The run is None where a stored one had the same model and readings."""
+        with self.cache.outlook(task, time, exactly=False) as outlook:
+            stored = self.run_info(task, outlook.origin)
+            inputs = outlook.recent.digest(outlook.origin), outlook.model.version
+            if stored and (stored.data_digest, stored.model_version) == inputs:
+                return stored, None
+            run = outlook.run()
+        self._store.runs.add(run)
+        return run.info, run
+
+    def run_info(self, task: Task, origin: Moment = None) -> RunInfo | None:
+        """Of the newest stored run or the one for `origin`, without its rows."""
+        found = self._store.runs.find(task.name, origin)
+        return found[1] if found else None
+
+    def what_if(self, task: Task, origin: Moment, scenario: "Scenario", segment_ids: Sequence[str] | None) -> "WhatIf":
+        from traffic_tfm.questions.what_if import what_if
+
+        with self.cache.outlook(task, origin) as outlook:
+            return what_if(outlook, scenario, segment_ids)
+
+    def explain(self, task: Task, origin: Moment, segment_id: str) -> "Explanation":
+        from traffic_tfm.questions.explain import explain
+
+        with self.cache.outlook(task, origin) as outlook:
+            return explain(outlook, segment_id)
+
+    def chart(self, task: Task, origin: Moment, segment_id: str) -> pd.DataFrame:
+        from traffic_tfm.questions.chart import context_of
+
+        with self.cache.outlook(task, origin) as outlook:
+            return context_of(outlook, segment_id)
+
+    def alerts(self, task: Task, probability: float) -> "Alerts":
+        from traffic_tfm.questions.alerts import alerts
+
+        run = self.cache.stored_run(task)
+        return alerts(self._workspace.history(task), run, probability)
+
+    def router(self, task_name: str | None) -> "Router":
+        """Through the newest stored run of a task; by default, of the first that can give travel times."""
+        from traffic_tfm.questions.routes import Router
+        from traffic_tfm.roads.graph import Roads
+
+        task = min(self._config.select_tasks(task_name), key=lambda task: task.measure not in ("speed", "travel_time"))
+        run, store, zone = self.cache.stored_run(task), self._store, self._config.timezone
+        version = store.segments.stamp(RECHECK_S), store.links.stamp(RECHECK_S)
+        roads = self.cache.get("roads", version, lambda: Roads(store.geo_segments(), store.links.read()))
+        return self.cache.get(("router", task), (version, run), lambda: Router(roads, run, task.step_s, zone))
+
+    def segments(self) -> "gpd.GeoDataFrame":
+        """The same frame comes back while the segments are unchanged, so do not change it."""
+        from traffic_tfm.exports import segments
+
+        version = self._store.segments.stamp(RECHECK_S), len(self._store.readings.summary())
+        return self.cache.get("segments", version, lambda: segments(self._store))
+
+    def readings(self, segment_ids: Sequence[str], start: Moment, end: Moment) -> pd.DataFrame:
+        """As they now stand, by segment and time. By default, those of every segment in the newest day."""
+        summary, step_s = self._store.readings.summary(), self._config.step
+        newest = summary["last"].max() if len(summary) else pd.Timestamp(0, tz="UTC")
+        end = end or newest + pd.Timedelta(seconds=step_s)
+        start = start or end - pd.Timedelta(days=1)
+        if (end.timestamp() - start.timestamp()) / step_s * len(segment_ids or summary) > MAX_READINGS:
+            raise InputError(
+                f"A reply is limited to {MAX_READINGS:,} readings. Narrow `start` and `end`, or name segments."
+            )
+        rows = self._store.readings.of_segments(segment_ids, start, end)
+        return rows.astype({"segment_id": "str"}).sort_values(["segment_id", "time"])
+
+    def has_readings(self) -> bool:
+        return self._store.readings.sequence() >= 0
+
+    def post_readings(self, delivery: "Delivery", layout: int | None = None) -> "Receipt":
+        from traffic_tfm.ingest.from_requests import receive_observations
+
+        return receive_observations(self._workspace, delivery, layout)
+
+    def post_events(self, delivery: "Delivery") -> "Receipt":
+        from traffic_tfm.ingest.from_requests import receive_events
+
+        return receive_events(self._workspace, delivery)
+
+    def ingest_feed(self, on_report: "Callable[[IngestReport], None]") -> None:
+        """Stores all files that can be read, and then raises what went wrong with the others."""
+        from traffic_tfm.ingest.feed import ingest_feed
+
+        ingest_feed(self._workspace, on_report)
+
+    def model_card(self, task: Task) -> dict[str, Any]:
+        """The model.json of what serves, or nothing before training. It also answers while MLflow is down."""
+        return self._workspace.serving(task).card()
+
+    def settings_changed(self, task: Task) -> bool:
+        """Since the last training, in a way that a model would notice."""
+        return self._workspace.serving(task).settings_changed()
+
+    def needs_retraining(self, task: Task) -> bool:
+        return reason_to_retrain(self._workspace, task) is not None
+
+    @contextmanager
+    def watching_registry(self) -> Iterator[None]:
+        """Follows each task's champion from a thread of its own, so that a slow MLflow holds nothing up."""
+        stopped = threading.Event()
+
+        def watch() -> None:
+            pause_s = 0.0
+            while not stopped.wait(pause_s):
+                try:
+                    answers = [self._workspace.serving(task).follow_registry() for task in self._config.select_tasks()]
+                except Exception:  # the thread must outlive any one failure
+                    say(traceback.format_exc())
+                    answers = [False]
+                pause_s = WATCH_EVERY_S if all(answers) else RETRY_REGISTRY_S
+
+        threading.Thread(target=watch, name="registry", daemon=True).start()
+        try:
+            yield
+        finally:
+            stopped.set()

@@ -1,0 +1,81 @@
+"""Finds the live rows that came late or corrected others. A backtest counts them only from their arrival."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import torch
+
+from traffic_tfm.instants import as_seconds, as_times
+from traffic_tfm.panel.grid import Grid, coarsened
+from traffic_tfm.panel.panel import Panel
+from traffic_tfm.panel.revisions import Revisions
+from traffic_tfm.store.newest import NewestValues
+from traffic_tfm.store.readings import BACKFILL
+
+if TYPE_CHECKING:
+    from traffic_tfm.store.history import StoredHistory
+
+
+def find_revisions(history: "StoredHistory", panel: Panel) -> Revisions | None:
+    grid = Grid(panel.start_s, panel.task.step_s, len(panel.values))
+    commits = history.readings.live_commits(history.task.measure, pd.Timestamp(panel.time(0)))
+    if commits.empty:
+        return None
+    known_from = pd.Series(_first_origins(commits, history, grid), commits.index)
+    # A commit is late for its rows up to the step before the first origin that saw it.
+    first_late = np.floor(grid.position(commits["first"]))
+    after_late = np.minimum(known_from.to_numpy() - 1, np.floor(grid.position(commits["last"])) + 1)
+    late_steps = np.unique(grid.spread(commits, first_late, after_late)["step"])
+    day = history.task.steps_per_day
+    parts = [
+        _values_over_time(history, grid, known_from, first, min(first + day, stop))
+        for start, stop in grid.ranges(grid.times()[late_steps])
+        for first in range(start, stop, day)
+    ]
+    if not parts:
+        return None
+    rows = pd.concat(parts).sort_values("known_from", kind="stable")
+    return Revisions(*(torch.tensor(rows[name].to_numpy()) for name in ("known_from", "step", "segment", "value")))
+
+
+def _first_origins(commits: pd.DataFrame, history: "StoredHistory", grid: Grid) -> np.ndarray:
+    """The first origin that saw each commit.
+
+    Stored runs say which commits they saw. Between runs, the clock and the schedule's wait decide.
+    """
+    by_clock = np.ceil(grid.position(commits["arrived"]) - history.config.schedule.wait / grid.step_s)
+    by_clock[commits["arrived"] - commits["last"] > BACKFILL] = 0
+    runs = history.store.runs.live(history.task.name, as_times([grid.start_s])[0])
+    origins = np.concatenate([[-1], grid.position(runs["origin"]), [np.inf]])
+    seen_from_here_on = np.minimum.accumulate(runs["data_sequence"].to_numpy()[::-1])[::-1]
+    last_to_miss = seen_from_here_on.searchsorted(commits.index)
+    return np.asarray(by_clock.clip(origins[last_to_miss] + 1, origins[last_to_miss + 1]), np.int64)
+
+
+def _values_over_time(
+    history: "StoredHistory", grid: Grid, known_from: "pd.Series[int]", first: int, stop: int
+) -> pd.DataFrame:
+    """step, segment, known_from, value: for each cell with a late row, its value at first and after each arrival."""
+    rows = history.readings.versions(history.measures, *grid.part(first, stop).span())
+    rows = rows.assign(
+        step=np.floor(grid.position(rows["time"])).astype(np.int64),
+        segment=history.segment_ids.get_indexer(pd.Index(rows["segment_id"])),
+        known_from=rows["sequence"].map(known_from).where(rows["arrived"].notna()).fillna(0).astype(np.int64),
+    ).query("segment >= 0 and sequence <= @history.sequence")
+    cell = ["step", "segment"]
+    late = rows.loc[rows["known_from"] > rows["step"] + 1, [*cell, "known_from"]]
+    states = pd.concat([late.assign(known_from=0), late]).drop_duplicates(ignore_index=True)
+    seen = states.reset_index(names="state").merge(rows, on=cell, suffixes=("_state", ""))
+    seen = seen[seen["known_from"] <= np.maximum(seen["known_from_state"], seen["step"] + 1)]
+
+    # Each state becomes a segment of its own on a grid of one step, so that longer steps add up as they always do.
+    readings_per_step = grid.step_s // history.config.step
+    within_step = (as_seconds(seen["time"]) - grid.start_s) // history.config.step % readings_per_step
+    places = within_step.astype(np.int64) * len(states) + seen["state"].to_numpy()
+    readings = {}
+    for measure in history.measures:
+        newest = NewestValues(readings_per_step * len(states))
+        newest.offer(places, seen["sequence"].to_numpy(), seen[measure].to_numpy())
+        readings[measure] = newest.values.reshape(readings_per_step, len(states))
+    return states.assign(value=coarsened(readings, history.task.measure, readings_per_step)[0])
