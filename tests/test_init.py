@@ -1,8 +1,10 @@
+import zipfile
+
 import pandas as pd
 import pytest
 
 from tests.making import stored, write
-from tests.test_layouts import NPMRDS, PEMS, WEBTRIS
+from tests.test_layouts import NPMRDS, PEMS, TMC_IDENTIFICATION, TWO_ZONES, TWO_ZONES_IN_UTC, WEBTRIS, WEBTRIS_TMU
 from traffic_tfm import InputError, Project
 
 HOURS = pd.date_range("2024-05-13", periods=48, freq="h")
@@ -213,3 +215,26 @@ def test_readings_in_another_layout_stop_the_ingest_and_are_not_left_out(init):
     project = init(files | {"in/west.csv": table("station,when,flow", "west,{t},{n}")}, "in")
     with pytest.raises(InputError, match=r"west\.csv has no column"):
         project.ingest()
+
+
+@pytest.mark.parametrize(
+    ("files", "ids"),
+    [({"in/a.csv": WEBTRIS_TMU}, ["7B1"]), ({"in/a.csv": WEBTRIS_TMU, "in/b.csv": WEBTRIS}, ["7B1", "A3C"])],
+)
+def test_webtris_tmu_sites_are_read_alone_and_beside_midas_sites(init, files, ids):
+    assert stored(init(files, "in", step="15min")) == [(site, "2024-05-13 08:00", 7) for site in ids]
+
+
+@pytest.mark.parametrize("zones_lie", ["in the folder", "in the zip", "in the segments file"])
+def test_an_npmrds_download_across_two_zones_is_read_in_each_segments_own(init, tmp_path, zones_lie):
+    options = {"timezone": "America/New_York"}
+    if zones_lie == "in the folder":
+        project = init({"in/Readings.csv": TWO_ZONES, "in/TMC_Identification.csv": TMC_IDENTIFICATION}, "in", **options)
+    elif zones_lie == "in the zip":
+        with zipfile.ZipFile(tmp_path / "download.zip", "w") as archive:
+            archive.writestr("Readings.csv", TWO_ZONES)
+            archive.writestr("TMC_Identification.csv", TMC_IDENTIFICATION)
+        project = init({}, "download.zip", **options)
+    else:
+        project = init({"obs.csv": TWO_ZONES, "roads.csv": TMC_IDENTIFICATION}, segments="roads.csv", **options)
+    assert stored(project, "speed") == TWO_ZONES_IN_UTC

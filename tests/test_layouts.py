@@ -2,6 +2,7 @@ import pytest
 
 from tests.making import stored
 from traffic_tfm import InputError
+from traffic_tfm.ingest.from_requests import Delivery, receive_observations
 
 T, U = "2024-05-13 08:00", "2024-05-13 09:00"
 
@@ -179,3 +180,73 @@ def test_a_road_that_was_only_ever_closed_is_exported_under_its_own_id(project_o
     project = project_of({"obs.csv": rows})
     project.ingest()
     assert project.observations()[["segment_id", "closed"]].to_numpy().tolist() == [["a", 0], ["b", 1], ["c", 0]]
+
+
+WEBTRIS_TMU = WEBTRIS.replace("MIDAS", "TMU").replace("A3C", "7B1")
+TMC_IDENTIFICATION = (
+    "tmc,road,start_latitude,start_longitude,timezone_name\n"
+    "east,I-10,30.44,-84.28,America/New_York\nwest,I-10,30.42,-87.22,America/Chicago\n"
+)
+TWO_ZONES = "tmc_code,measurement_tstamp,speed\n" + "".join(
+    f"west,2024-05-13 08:{minute:02}:00,40\neast,2024-05-13 08:{minute:02}:00,60\n" for minute in (0, 15, 30, 45)
+)
+TWO_ZONES_IN_UTC = [
+    (segment, f"2024-05-13 {hour}:{minute:02}", speed)
+    for segment, hour, speed in [("east", 12, 60), ("west", 13, 40)]
+    for minute in (0, 15, 30, 45)
+]
+PER_SEGMENT = "timezone_per_segment = true"
+
+
+@pytest.fixture
+def npmrds(project_of):
+    def make(text, settings="", zones=TMC_IDENTIFICATION, step="15min"):
+        files = {"obs.csv": text, "TMC_Identification.csv": zones}
+        return project_of(files, f'preset = "npmrds"\n{settings}', zone="America/New_York", step=step, measure="speed")
+
+    return make
+
+
+def test_segments_on_another_clock_stop_the_ingest_with_a_remedy_that_works(npmrds):
+    with pytest.raises(InputError, match=f"America/Chicago.*{PER_SEGMENT}"):
+        npmrds(TWO_ZONES).ingest()
+    assert stored(npmrds(TWO_ZONES, PER_SEGMENT), "speed") == TWO_ZONES_IN_UTC
+
+
+def test_other_zones_need_no_setting_where_they_change_no_reading(npmrds):
+    same_clock = TMC_IDENTIFICATION.replace("Chicago", "Detroit")
+    assert ("west", "2024-05-13 12:00", 40) in stored(npmrds(TWO_ZONES, zones=same_clock), "speed")
+    assert ("west", T, 40) in stored(npmrds(TWO_ZONES.replace(":00,", ":00Z,")), "speed")
+    assert ("west", T, 40) in stored(npmrds(TWO_ZONES, 'timezone = "UTC"'), "speed")
+    only_east = "".join(line for line in TWO_ZONES.splitlines(keepends=True) if "west" not in line)
+    assert stored(npmrds(only_east), "speed") == TWO_ZONES_IN_UTC[:4]
+
+
+def test_a_block_with_one_local_zone_is_obeyed_and_the_report_names_the_other(npmrds):
+    assert "America/New_York" in str(npmrds(TWO_ZONES, 'timezone = "America/Chicago"').ingest())
+
+
+def test_a_segment_without_a_listed_zone_is_not_guessed(npmrds):
+    with pytest.raises(InputError, match="no time zone is listed for segment 'west'"):
+        npmrds(TWO_ZONES, PER_SEGMENT, TMC_IDENTIFICATION.replace("America/Chicago", "")).ingest()
+
+
+def test_each_zone_repeats_its_own_hour_in_autumn(npmrds):
+    text = "tmc_code,measurement_tstamp,speed\n" + "".join(
+        f"{segment},2024-11-03 0{hour}:00:00,{speed}\n"
+        for hour, speed in [(0, 10), (1, 11), (1, 12), (2, 13)]
+        for segment in ("west", "east")
+    )
+    assert sorted(stored(npmrds(text, PER_SEGMENT, step="1h"), "speed")) == [
+        (segment, f"2024-11-03 0{midnight_utc + n}:00", 10 + n)
+        for segment, midnight_utc in [("east", 4), ("west", 5)]
+        for n in range(4)
+    ]
+
+
+def test_posted_rows_in_the_layout_of_a_download_get_their_segments_zone(npmrds):
+    project = npmrds(TWO_ZONES, PER_SEGMENT)
+    project.ingest()
+    body = b"tmc_code,measurement_tstamp,speed\nwest,2024-05-13 09:00:00,45\n"
+    receive_observations(project.workspace, Delivery(body, ".csv"), layout=1)
+    assert stored(project, "speed")[-1] == ("west", "2024-05-13 14:00", 45)

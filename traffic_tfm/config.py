@@ -131,6 +131,7 @@ class ObservationSource(Source):
     lane: str | None = None
     time: Annotated[Names, Field(min_length=1, max_length=6)] = ["time"]
     stamps: Literal["start", "end"] | None = None
+    timezone_per_segment: bool = False  # as NPMRDS's TMC_Identification.csv lists them
     volume: Names = []
     speed: Names = []
     occupancy: Names = []

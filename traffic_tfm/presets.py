@@ -38,3 +38,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "units": {"speed": "km/h"},
     },
 }
+
+# Where `site` names a label that a file's title rows lack, these are tried. WebTRIS labels an id by its kind of site.
+# They are not part of the preset, because a change to a preset makes every project that uses it read its files again.
+OTHER_SITE_LABELS = {"MIDAS ID": ["TMU ID"]}

@@ -15,9 +15,11 @@ from traffic_tfm.ingest.context.events import on_segments, read_events
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats.geometry import Features
 from traffic_tfm.ingest.formats.tables import Table
+from traffic_tfm.ingest.listing import source_files
 from traffic_tfm.ingest.readings.intervals import Bounds
 from traffic_tfm.ingest.readings.scratch import Scratch
 from traffic_tfm.ingest.readings.staging import Staging
+from traffic_tfm.ingest.readings.zones import may_span_zones, zones_in_project
 from traffic_tfm.workspace import Workspace
 
 
@@ -33,13 +35,22 @@ def store_readings(
     readings = workspace.store.readings
     lanes = readings.lanes.read() if source.lane else None
     bounds = Bounds.of_feed(readings.summary()["first"].min()) if live_since else None
-    staging = Staging(source, workspace.config, Scratch(), findings, lanes, bounds)
+    zones = _segment_zones(workspace, source)
+    staging = Staging(source, workspace.config, Scratch(), findings, lanes, bounds, zones)
     for table in tables:
         staging.read_table(table, max_rows=max_rows)
     staging.settle()
     if source.lane:
         readings.note_lanes([staging.lanes_seen])
     return readings.add(staging.slices(), live_since)
+
+
+def _segment_zones(workspace: Workspace, source: ObservationSource) -> dict[str, str]:
+    """Rows in the layout of an NPMRDS download take their zones from the last download, and from the segment files."""
+    if not may_span_zones(source):
+        return {}
+    downloads = source_files(workspace.folder, workspace.config, source, may_be_empty=True)
+    return zones_in_project(workspace.folder, workspace.config, source, downloads[-1:])
 
 
 def store_events(

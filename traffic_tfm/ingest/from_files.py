@@ -18,6 +18,7 @@ from traffic_tfm.ingest.quality.report import IngestReport
 from traffic_tfm.ingest.readings.intervals import Bounds
 from traffic_tfm.ingest.readings.scratch import Scratch
 from traffic_tfm.ingest.readings.staging import Staging
+from traffic_tfm.ingest.readings.zones import zones_in_project
 from traffic_tfm.ingest.unfinished import unfinished, whole_lines_of_logs
 from traffic_tfm.progress import bar, say
 from traffic_tfm.store.readings import BACKFILL
@@ -85,7 +86,8 @@ def ingest(workspace: Workspace, selection: Selection) -> IngestReport:
         lanes = None if again else store.readings.lanes.read()
         staged: list[tuple[Staging, pd.DataFrame]] = []
         for source, files in zip(config.observations, found, strict=True):
-            staging = Staging(source, config, scratch, findings, lanes, bounds)
+            zones = zones_in_project(root, config, source, list(files)) if files else {}
+            staging = Staging(source, config, scratch, findings, lanes, bounds, zones)
             staged.append((staging, _stage(staging, list(files.items()), ledger, withdrawn if again else None)))
         if not findings.rows_read and (again or store.readings.sequence() < 0):
             reasons = "".join(f" {count:,} were rejected: {reason}." for reason, count in findings.rejected.items())

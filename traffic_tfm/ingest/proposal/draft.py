@@ -21,6 +21,7 @@ from traffic_tfm.ingest.proposal.block import Block
 from traffic_tfm.ingest.proposal.names import means
 from traffic_tfm.ingest.proposal.observations import propose_observations
 from traffic_tfm.ingest.proposal.sample import Sample, first_table
+from traffic_tfm.ingest.readings import zones
 from traffic_tfm.panel.days import country_code
 from traffic_tfm.task import HOUR_S, MEASURES, check_step, format_duration, parse_duration
 
@@ -45,6 +46,7 @@ class Draft:
     sources: list[Block] = field(default_factory=list)
     tasks: list[Block] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
+    segment_zones: dict[str, str] = field(default_factory=dict)
 
     def fill(self) -> None:
         networks = [(block, paths, self._features(paths[0])) for block, paths in self._blocks("segments", LOCATED)]
@@ -53,6 +55,8 @@ class Draft:
         observed = [self._observations(block, paths, known) for block, paths in self._blocks("observations")]
         observed = _merged(observed)
         self.sources += [block for block, _, _ in observed]
+        for block, paths, _ in observed:
+            self._propose_zones(block, paths, samples)
         steps = [self._find_step(block, paths) for block, paths, _ in observed]
         step_s = next(filter(None, steps), None) or (parse_duration(self.given.step) if self.given.step else None)
         ids = {str(i) for block, paths, _ in observed for i in self._rows(block, paths, step_s)["segment_id"].unique()}
@@ -83,6 +87,22 @@ class Draft:
                 "To use one, name it with --segments, --weather, --calendars, --events or another --observations."
             )
         return block, [path for group in groups for path in group if path not in others], sample
+
+    def _propose_zones(self, block: Block, paths: list[Path], networks: list[Sample]) -> None:
+        """Sets `timezone_per_segment` for an NPMRDS download whose segments do not all share the project's clock."""
+        if not zones.may_span_zones(ObservationSource.model_validate(block.settings | block.guesses)):
+            return
+        by_segment: dict[str, str] = {}
+        for network in networks:
+            by_segment |= zones.zones_in_table(network.table)
+        by_segment |= zones.zones_in_downloads(paths)
+        self.segment_zones |= by_segment
+        names = sorted(set(by_segment.values()))
+        clocks = {zones.utc_offsets(name) for name in [*names, self.zone] if name}
+        if not names:
+            block.hint("timezone_per_segment", True, "if the download spans time zones; needs TMC_Identification.csv")
+        elif len(clocks) > 1:
+            block.set("timezone_per_segment", True, f"stamps are each segment's local time: {some(names)}")
 
     def _blocks(self, kind: str, suffixes: set[str] = files.TABLES) -> list[tuple[Block, list[Path]]]:
         """A block for each path. Inside the project a path is kept relative, so that the folder can move."""
@@ -140,7 +160,7 @@ class Draft:
         config = Config.model_construct(timezone=self.zone or "UTC", step=step_s, observations=[source])
         try:
             check_step(step_s)
-            return trial.first_rows(paths, source, config)
+            return trial.first_rows(paths, source, config, self.segment_zones)
         except InputError as error:
             block.report(error)
             return pd.DataFrame(columns=["segment_id", "time"])

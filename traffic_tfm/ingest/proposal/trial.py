@@ -66,8 +66,8 @@ def find_step(candidates: Iterable[Table], source: ObservationSource, zone: str)
     return None
 
 
-def first_rows(paths: list[Path], source: ObservationSource, config: Config) -> pd.DataFrame:
-    staging = Staging(source, config, Scratch(), Findings())
+def first_rows(paths: list[Path], source: ObservationSource, config: Config, zones: dict[str, str]) -> pd.DataFrame:
+    staging = Staging(source, config, Scratch(), Findings(), segment_zones=zones)
     staging.read_table(head(next(tables(paths, source))))
     staging.settle()
     return next(staging.slices(), pd.DataFrame(columns=["segment_id", "time"]))

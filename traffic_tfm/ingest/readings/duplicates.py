@@ -13,7 +13,7 @@ from traffic_tfm.task import MEASURES, format_duration
 
 @dataclass(frozen=True)
 class Settler:
-    stamps: pd.DataFrame  # by stamp code: first, second, wall, table
+    stamps: pd.DataFrame  # by stamp code: first, second, wall, zone, table
     labels: list[str]  # by table
     lanes: Callable[[pd.DataFrame], np.ndarray] | None  # how many each row's segment then had
     step_s: int
@@ -56,7 +56,7 @@ class Settler:
         )
         self.findings.identical_duplicates += int(copies.sum())
         in_hour = in_hour[~copies]
-        direction = np.sign(rows["start"].diff()).groupby(table).sum()
+        direction = np.sign(rows["start"].groupby(self._of(rows, "zone")).diff()).groupby(table).sum()
         newest_first = in_hour["table"].map(direction < 0)
         same_stamp = in_hour.groupby([*series, "stamp"])
         is_second = same_stamp.cumcount(ascending=False).where(newest_first, same_stamp.cumcount()) > 0

@@ -57,6 +57,18 @@ def to_intervals(
     return Intervals(first, second, reasons)
 
 
+def interleaved(by_zone: list[Intervals]) -> Intervals:
+    """Joins the intervals that the same stamps have in several zones, ordered by stamp and then by zone."""
+    return Intervals(
+        np.column_stack([intervals.first for intervals in by_zone]).ravel(),
+        np.column_stack([intervals.second for intervals in by_zone]).ravel(),
+        {
+            reason: np.column_stack([intervals.reasons[reason] for intervals in by_zone]).ravel()
+            for reason in by_zone[0].reasons
+        },
+    )
+
+
 def _interval_start(instant: Seconds, zone: str, step_s: int, ends: bool) -> Seconds:
     """Intervals follow the local clock, unless the stamps lie exactly on UTC's (they differ at +05:30)."""
     offset = as_seconds(as_times(instant).tz_convert(zone).tz_localize(None)) - instant

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from traffic_tfm.ingest.formats.opening import open_tables
 from traffic_tfm.ingest.formats.tables import OVERFLOW, Table, plain
 from traffic_tfm.ingest.formats.time_columns import clock_text, date_text, stamp_texts
 from traffic_tfm.prefetch import prefetched
+from traffic_tfm.presets import OTHER_SITE_LABELS
 from traffic_tfm.task import DAY_S, MEASURES, Measure, format_duration
 
 TOO_MANY_CELLS = "more cells than the header"
@@ -185,20 +187,30 @@ def _is_one_of(column: cells.Column, wanted: list[str]) -> NDArray[np.bool_]:
 
 
 def _site_name(template: str, table: Table) -> str:
-    """Fills `{file}`, `{sheet}`, or the `{label}` of a cell above the header."""
+    """Fills in `{file}`, `{sheet}`, or the `{label}` of a cell above the header."""
 
     def fill(match: re.Match[str]) -> str:
-        if match[1] == "file":
+        label = match[1]
+        if label == "file":
             return re.sub(r"\.[a-z]+(\.gz)?$", "", table.name, flags=re.IGNORECASE)
-        for row, below in zip(table.title, [*table.title[1:], []], strict=False):
-            for place, cell in enumerate(row):
-                if plain(cell) == plain(match[1]):
-                    value = row[1:2] if place == 0 and sum(map(bool, row)) == 2 else below[place : place + 1]
-                    if any(value):
-                        return value[0]
-        raise InputError(f'{table.label} has no {match[1]!r} above its header. Name the site, such as site = "M25".')
+        for candidate in [label, *OTHER_SITE_LABELS.get(label, [])]:
+            if value := _title_value(table, candidate):
+                return value
+        raise InputError(f'{table.label} has no {label!r} above its header. Name the site, such as site = "M25".')
 
     return re.sub(r"\{([^{}]+)\}", fill, template)
+
+
+def _title_value(table: Table, label: str) -> str | None:
+    """Finds a label in the title rows. Its value is beside it in a row of two cells, and otherwise below it."""
+    for row, below in pairwise([*table.title, []]):
+        for place, cell in enumerate(row):
+            if plain(cell) == plain(label):
+                is_pair = place == 0 and sum(map(bool, row)) == 2
+                value = row[1:2] if is_pair else below[place : place + 1]
+                if any(value):
+                    return value[0]
+    return None
 
 
 def is_interval_name(name: str) -> bool:

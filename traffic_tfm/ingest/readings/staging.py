@@ -5,7 +5,7 @@ so memory does not grow with their size and nothing is stored until all of them 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -20,11 +20,12 @@ from traffic_tfm.ingest.formats.cells import Codebook
 from traffic_tfm.ingest.formats.opening import open_tables
 from traffic_tfm.ingest.formats.tables import Table
 from traffic_tfm.ingest.readings import duplicates
-from traffic_tfm.ingest.readings.intervals import Bounds, to_intervals
+from traffic_tfm.ingest.readings.intervals import Bounds, interleaved, to_intervals
 from traffic_tfm.ingest.readings.lanes import Lanes, across_columns
 from traffic_tfm.ingest.readings.layouts import TOO_MANY_CELLS, Coded, Layout, RawRows, expected_columns
 from traffic_tfm.ingest.readings.scratch import Scratch
 from traffic_tfm.ingest.readings.slicing import in_slices, read_slice, slice_numbers
+from traffic_tfm.ingest.readings.zones import StampZones
 from traffic_tfm.instants import as_times
 from traffic_tfm.progress import tracked
 from traffic_tfm.task import DAY_S, HOUR_S, MEASURES, format_duration
@@ -46,7 +47,9 @@ class Staging:
         findings: Findings,
         earlier_lanes: pd.DataFrame | None = None,
         bounds: Bounds | None = None,
+        segment_zones: Mapping[str, str] | None = None,
     ) -> None:
+        self._zones = StampZones(source, config.timezone, segment_zones or {})
         self.source, self.config, self._scratch, self.findings = source, config, scratch, findings
         self._ids = Codebook()
         self._lanes, self._bounds = Lanes(earlier_lanes), bounds
@@ -73,11 +76,13 @@ class Staging:
         for raw in layout.rows():
             if (max_rows := max_rows - len(raw.row)) < 0:
                 raise TooLargeError(f"{table.label} has more rows than are taken at once. Send them in parts.")
-            chunk = self._checked(raw, table.label, _encode(raw.stamp, codebook) + base)
+            chunk = self._checked(raw, table.label, self._stamp_codes(raw, codebook) + base)
+            if self.source.timezone_per_segment:
+                self._zones.check_listed(self._ids.texts[chunk["segment"].unique()], table.label)
             chunk["old"], last_row = chunk["row"] <= rows_seen, int(raw.row[-1])
             counts.append(np.bincount(chunk["stamp"].to_numpy() - base))
             self._chunks.append(self._scratch.put(chunk))
-        rows = np.zeros(len(codebook.texts), np.int64)
+        rows = np.zeros(len(codebook.texts) * len(self._zones.names), np.int64)
         for count in counts:
             rows[: len(count)] += count
         if not rows.any():
@@ -122,6 +127,14 @@ class Staging:
             rows = self._scratch.frame(number)
             segment, start = rows.pop("segment").to_numpy(), rows.pop("start").to_numpy()
             yield rows.assign(segment_id=pd.Categorical.from_codes(segment, dtype=ids), time=as_times(start))
+
+    def _stamp_codes(self, raw: RawRows, codebook: Codebook) -> NDArray[np.int32]:
+        """Gives a stamp one code for each zone, since the same text is another moment in each."""
+        codes = _encode(raw.stamp, codebook)
+        if len(self._zones.names) == 1:
+            return codes
+        segment_codes, segment_ids = raw.segment
+        return codes * np.int32(len(self._zones.names)) + self._zones.numbers(segment_ids)[segment_codes]
 
     def _checked(self, raw: RawRows, label: str, stamp: NDArray[np.int32]) -> pd.DataFrame:
         by_lane = {name: [self._valid(name, c, raw.row, label) for c in lanes] for name, lanes in raw.values.items()}
@@ -172,10 +185,15 @@ class Staging:
         self, layout: Layout, texts: "pd.Index[str]", rows: NDArray[np.int64], base: int, chunks: dict[int, np.ndarray]
     ) -> pd.DataFrame:
         """`chunks` counts the rows of each stamp in each of the table's chunks."""
-        label, step_s, zone = layout.table.label, self.config.step, self.source.timezone or self.config.timezone
-        stamps = times.parse_stamps(texts, zone, label, self.source.date_order)
+        label, step_s = layout.table.label, self.config.step
+        stamps = times.parse_stamps(texts, self._zones.names[0], label, self.source.date_order)
         ends = layout.stamps == "end" or (layout.stamps is None and stamps.ends_interval and step_s > 60)
-        found = to_intervals(stamps, rows, zone, step_s, ends, self._bounds)
+        by_zone = rows.reshape(len(texts), -1)  # stamp, zone
+        zones = self._zones.to_read_in(by_zone[np.isnan(stamps.offset)].sum(0), label, self.findings)
+        found = interleaved(
+            [to_intervals(stamps, by_zone[:, n], zone, step_s, ends, self._bounds) for n, zone in enumerate(zones)]
+        )
+        texts, wall = texts.repeat(len(zones)), stamps.wall.repeat(len(zones))
         rejected = np.isnan(found.first) & (rows > 0)
         for number, count in chunks.items():
             if rejected[np.flatnonzero(count)].any():
@@ -185,7 +203,7 @@ class Staging:
                     self.findings.reject(
                         label, wrong["row"].to_numpy(), layout.time[0], texts[wrong["stamp"] - base], reason
                     )
-        if rows[rejected].sum() > rows.sum() / 2 or rows[np.isnan(stamps.wall)].sum() > max(rows.sum() / 10, 20):
+        if rows[rejected].sum() > rows.sum() / 2 or rows[np.isnan(wall)].sum() > max(rows.sum() / 10, 20):
             example = self.findings.rejected_rows().iloc[-1]
             raise InputError(
                 f"{label}, row {example['row']}, column {layout.time[0]!r}: {example['reason']} "
@@ -200,7 +218,8 @@ class Staging:
                 f"{label} has a count every {format_duration(gap)}, but the project's `step` is "
                 f"{format_duration(step_s)}. Counts over different intervals cannot be mixed: correct `step`."
             )
-        return pd.DataFrame({"first": found.first, "second": found.second, "wall": stamps.wall, "rows": rows})
+        zone = np.arange(len(rows)) % len(zones)
+        return pd.DataFrame({"first": found.first, "second": found.second, "wall": wall, "zone": zone, "rows": rows})
 
 
 def _encode(coded: Coded, codebook: Codebook) -> NDArray[np.int32]:
