@@ -20,7 +20,7 @@ from traffic_tfm.pipelines.timetable import Timetable
 from benchmarks.generated import speeds, write_trained_project
 from benchmarks.processes import COMMAND, apart, listening, memory_gb
 from traffic_tfm import Project, clock
-from traffic_tfm.ingest.from_requests import ALL_TIME, Delivery, receive_observations
+from traffic_tfm.ingest.from_requests import ALL_TIME, PostedBody, store_posted_observations
 
 STEP = pd.Timedelta("5min")
 
@@ -54,7 +54,7 @@ class Feed:
     def cycle(self) -> tuple[float, float]:
         """Seconds to receive a step's readings and publish its run, and then to score."""
         body, began = self.next_rows().to_csv(index=False).encode(), time.perf_counter()
-        receive_observations(self.project.workspace, Delivery(body, ".csv"))
+        store_posted_observations(self.project.workspace, PostedBody(body, ".csv"))
         *publishing, scoring = self.timetable.lanes["forecast"]
         for job in publishing:
             job.run_if_due(self.project)

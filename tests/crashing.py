@@ -11,7 +11,7 @@ from traffic_tfm.service.app import create_app
 from traffic_tfm import Project
 from traffic_tfm.ingest import unfinished
 from traffic_tfm.ingest.feed import ingest_feed
-from traffic_tfm.ingest.from_requests import Delivery, receive_observations
+from traffic_tfm.ingest.from_requests import PostedBody, store_posted_observations
 from traffic_tfm.live.model import LiveModel
 
 START, ROWS = pd.Timestamp("2024-05-01T00:00Z"), 20
@@ -34,7 +34,9 @@ def note(folder, name, text):
 def post(project):
     """After a kill it sends the unacknowledged batch again."""
     for number in itertools.count(len(notes(project.folder, "post"))):
-        receive_observations(project.workspace, Delivery(batch("post", number).to_csv(index=False).encode(), ".csv"))
+        store_posted_observations(
+            project.workspace, PostedBody(batch("post", number).to_csv(index=False).encode(), ".csv")
+        )
         yield number
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.making import readings, stored, write
 from traffic_tfm import InputError, Project
-from traffic_tfm.ingest.files_read import Ledger
+from traffic_tfm.ingest.files_read import FilesRead
 from traffic_tfm.panel.build import load_panel
 from traffic_tfm.store.tables import Table
 
@@ -61,7 +61,7 @@ def test_changed_settings_replace_what_the_files_gave_before(project_of):
 def test_an_interrupted_ingest_is_finished_by_the_next(project_of, monkeypatch):
     project = project_of({"obs.csv": readings()})
     with monkeypatch.context() as patch:
-        patch.setattr(Ledger, "record", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(FilesRead, "record", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             project.ingest()
     assert len(stored(project)) == len(project.workspace.store.readings.table.read()) == 480

@@ -2,7 +2,7 @@ import pytest
 
 from tests.making import stored
 from traffic_tfm import InputError
-from traffic_tfm.ingest.from_requests import Delivery, receive_observations
+from traffic_tfm.ingest.from_requests import PostedBody, store_posted_observations
 
 T, U = "2024-05-13 08:00", "2024-05-13 09:00"
 
@@ -248,5 +248,5 @@ def test_posted_rows_in_the_layout_of_a_download_get_their_segments_zone(npmrds)
     project = npmrds(TWO_ZONES, PER_SEGMENT)
     project.ingest()
     body = b"tmc_code,measurement_tstamp,speed\nwest,2024-05-13 09:00:00,45\n"
-    receive_observations(project.workspace, Delivery(body, ".csv"), layout=1)
+    store_posted_observations(project.workspace, PostedBody(body, ".csv"), layout=1)
     assert stored(project, "speed")[-1] == ("west", "2024-05-13 14:00", 45)

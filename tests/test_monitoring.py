@@ -11,13 +11,13 @@ from tests.conftest import CITY_END
 from tests.making import cli, wait_for, write
 from tests.replaying import assert_live_equals_backtest, replay
 from traffic_tfm import InputError, NotFoundError, Project
-from traffic_tfm.ingest.from_requests import Delivery, receive_observations
+from traffic_tfm.ingest.from_requests import PostedBody, store_posted_observations
 from traffic_tfm.live.accuracy import reason_to_retrain
 from traffic_tfm.live.model import LiveModel
 
 
 def post(project, rows):
-    receive_observations(project.workspace, Delivery(rows.to_csv(index=False).encode(), ".csv"))
+    store_posted_observations(project.workspace, PostedBody(rows.to_csv(index=False).encode(), ".csv"))
 
 
 def cut_back(project, city, end):

@@ -13,7 +13,7 @@ from traffic_tfm.service.app import create_app
 
 from tests import servers
 from tests.making import SECRET, free_port, readings, running, wait_for
-from traffic_tfm.ingest.from_requests import Delivery, receive_observations
+from traffic_tfm.ingest.from_requests import PostedBody, store_posted_observations
 from traffic_tfm.store import locks
 
 pytestmark = pytest.mark.slow
@@ -109,7 +109,7 @@ def test_two_machines_share_a_store_on_s3(project_of, tmp_path, monkeypatch):
 
         def send(project, part):
             for _, step in part.groupby("time"):
-                receive_observations(project.workspace, Delivery(step.to_csv(index=False).encode(), ".csv"))
+                store_posted_observations(project.workspace, PostedBody(step.to_csv(index=False).encode(), ".csv"))
 
         writers = [threading.Thread(target=send, args=[project, rows[-8:]]) for project in (one, other)]
         [writer.start() for writer in writers], other.compact(), [writer.join() for writer in writers]

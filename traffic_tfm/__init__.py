@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from traffic_tfm.evaluation.evaluate import Scores as Scores
     from traffic_tfm.experiments.publish import Trained as Trained
     from traffic_tfm.forecaster import Forecaster as Forecaster
-    from traffic_tfm.ingest.from_requests import Delivery as Delivery
+    from traffic_tfm.ingest.from_requests import PostedBody as PostedBody
     from traffic_tfm.ingest.from_requests import Receipt as Receipt
     from traffic_tfm.ingest.quality.report import IngestReport as IngestReport
     from traffic_tfm.live.accuracy import Accuracy as Accuracy
@@ -29,7 +29,7 @@ _MODULES = {
     "Alerts": "questions.alerts",
     "Backtest": "evaluation.backtest",
     "Comparison": "evaluation.comparison",
-    "Delivery": "ingest.from_requests",
+    "PostedBody": "ingest.from_requests",
     "Explanation": "questions.explain",
     "Forecaster": "forecaster",
     "IngestReport": "ingest.quality.report",

@@ -22,7 +22,7 @@ from traffic_tfm.workspace import Workspace
 if TYPE_CHECKING:
     import geopandas as gpd
 
-    from traffic_tfm import Alerts, Delivery, Explanation, IngestReport, Receipt, Scenario, WhatIf
+    from traffic_tfm import Alerts, Explanation, IngestReport, PostedBody, Receipt, Scenario, WhatIf
     from traffic_tfm.questions.routes import Router
 
 WATCH_EVERY_S = 5.0
@@ -117,15 +117,15 @@ class LiveProject:
     def has_readings(self) -> bool:
         return self._store.readings.sequence() >= 0
 
-    def post_readings(self, delivery: "Delivery", layout: int | None = None) -> "Receipt":
-        from traffic_tfm.ingest.from_requests import receive_observations
+    def post_readings(self, body: "PostedBody", layout: int | None = None) -> "Receipt":
+        from traffic_tfm.ingest.from_requests import store_posted_observations
 
-        return receive_observations(self._workspace, delivery, layout)
+        return store_posted_observations(self._workspace, body, layout)
 
-    def post_events(self, delivery: "Delivery") -> "Receipt":
-        from traffic_tfm.ingest.from_requests import receive_events
+    def post_events(self, body: "PostedBody") -> "Receipt":
+        from traffic_tfm.ingest.from_requests import store_posted_events
 
-        return receive_events(self._workspace, delivery)
+        return store_posted_events(self._workspace, body)
 
     def ingest_feed(self, on_report: "Callable[[IngestReport], None]") -> None:
         """Stores all files that can be read, and then raises what went wrong with the others."""

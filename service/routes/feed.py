@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 
-from traffic_tfm import Delivery, Receipt
+from traffic_tfm import PostedBody, Receipt
 
 from .. import schemas
 from ..state import SharedState, limited
@@ -14,16 +14,16 @@ from ..state import SharedState, limited
 router = APIRouter(prefix="/v1", dependencies=[Depends(HTTPBearer(auto_error=False)), limited("write")])
 
 
-async def _delivery(
+async def _posted_body(
     request: Request,
     idempotency_key: Annotated[
         str | None, Header(max_length=255, description="A repeat with the same key changes nothing.")
     ] = None,
-) -> Delivery:
+) -> PostedBody:
     media = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if media not in ("application/json", schemas.GEOJSON, "text/csv"):
         raise HTTPException(415, "Send Content-Type: application/json or text/csv.")
-    return Delivery(await request.body(), ".csv" if media == "text/csv" else ".json", idempotency_key)
+    return PostedBody(await request.body(), ".csv" if media == "text/csv" else ".json", idempotency_key)
 
 
 def _body(row: type[BaseModel]) -> dict[str, Any]:
@@ -37,19 +37,19 @@ def _body(row: type[BaseModel]) -> dict[str, Any]:
 @router.post("/observations", openapi_extra=_body(schemas.Observation))
 def post_observations(
     state: SharedState,
-    delivery: Annotated[Delivery, Depends(_delivery)],
+    body: Annotated[PostedBody, Depends(_posted_body)],
     layout: Annotated[
         int | None, Query(description="Read as the files of this [[observations]] block, from 1.")
     ] = None,
 ) -> Receipt:
     """Stores readings. When the reply comes they are durable, and a retry adds nothing twice."""
-    return state.live.post_readings(delivery, layout)
+    return state.live.post_readings(body, layout)
 
 
 @router.post("/events", openapi_extra=_body(schemas.Event))
-def post_events(state: SharedState, delivery: Annotated[Delivery, Depends(_delivery)]) -> Receipt:
+def post_events(state: SharedState, body: Annotated[PostedBody, Depends(_posted_body)]) -> Receipt:
     """Stores roadworks and closures: rows, GeoJSON or a WZDx feed.
 
     An `event_id` that comes again replaces its event.
     """
-    return state.live.post_events(delivery)
+    return state.live.post_events(body)

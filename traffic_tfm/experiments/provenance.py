@@ -9,7 +9,7 @@ from traffic_tfm import outputs
 from traffic_tfm.config import CONFIG_NAME
 from traffic_tfm.errors import InputError
 from traffic_tfm.forecasting.baselines import BASELINES
-from traffic_tfm.ingest.files_read import Ledger, digest_of
+from traffic_tfm.ingest.files_read import FilesRead, digest_of
 from traffic_tfm.task import Task
 from traffic_tfm.tracking.tracker import TrackedRun
 from traffic_tfm.workspace import Workspace
@@ -48,7 +48,7 @@ class Label:
 @contextmanager
 def recorded_run(workspace: Workspace, kind: str, task: Task, label: Label, **tags: str) -> Iterator[TrackedRun]:
     """An MLflow run that holds traffic.toml, and the digest of each file that the store was read from."""
-    sources = Ledger(workspace.store.readings.files, workspace.folder).digests()
+    sources = FilesRead(workspace.store.readings.files, workspace.folder).digests()
     tags |= {"task": task.name, "sources_digest": digest_of(sorted(sources["digest"]))}
     tags |= {key: str(value) for key, value in label.tags.items()}
     with workspace.tracker.run(label.name or f"{kind} {task.name}", tags) as run:

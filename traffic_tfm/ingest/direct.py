@@ -31,7 +31,7 @@ def store_readings(
     live_since: pd.Timestamp | None,
     max_rows: float = math.inf,
 ) -> tuple[int, int]:
-    """Rows from `live_since` on are a live feed. Without it, all are history."""
+    """Stores tables of readings. Rows from `live_since` on count as a live feed, and without it all are history."""
     readings = workspace.store.readings
     lanes = readings.lanes.read() if source.lane else None
     bounds = Bounds.of_feed(readings.summary()["first"].min()) if live_since else None
@@ -56,26 +56,27 @@ def _segment_zones(workspace: Workspace, source: ObservationSource) -> dict[str,
 def store_events(
     workspace: Workspace, given: Path | Features, findings: Findings, max_events: float = math.inf
 ) -> tuple[int, int]:
-    """An id that comes again replaces its event. Without `announced`, an event is known from its first arrival."""
-    store, table = workspace.store, workspace.store.posted_events
+    """Stores events. An id that comes again replaces its event, and `announced` defaults to when it first came."""
+    store = workspace.store
     events = read_events([given], EventSource(), workspace.config.timezone, findings)
     if len(events) > max_events:
         raise TooLargeError(f"A request is limited to {max_events:,} events. Send them in parts.")
     segments = store.geo_segments()
     placed = on_segments(events, segments)
-    rows, stored = table.conform(placed), table.read()
+    rows = store.posted_events.conform(placed)
 
     known_ids = store.readings.summary().index.append(pd.Index(segments["segment_id"]))
     named_ids = known_ids[known_ids.isin(rows["segment_id"].dropna())]  # `isin` is slow with many texts to look for
-    is_placed = rows["segment_id"].isin(named_ids)
-    lost_rows, lost_ids = placed["row"].to_numpy()[~is_placed], rows["segment_id"][~is_placed].to_numpy()
-    findings.reject("events", lost_rows, "segment_id", lost_ids, "event lies on no known segment")
-    rows = rows[is_placed]
+    lost = ~rows["segment_id"].isin(named_ids).to_numpy()
+    lost_ids = rows["segment_id"].to_numpy()[lost]
+    findings.reject("events", placed["row"].to_numpy()[lost], "segment_id", lost_ids, "event lies on no known segment")
+    rows = rows[~lost]
     findings.rows_read += len(rows)
 
+    stored = store.posted_events.read()
     first_announced = stored.groupby("event_id")["announced"].min().reindex(rows["event_id"]).set_axis(rows.index)
     rows["announced"] = rows["announced"].fillna(first_announced).fillna(clock.now().floor("s"))
     added = int((~rows["event_id"].isin(stored["event_id"])).sum())
     unchanged = len(rows.merge(stored))
-    table.replace(pd.concat([stored[~stored["event_id"].isin(rows["event_id"])], rows]))
+    store.posted_events.replace(pd.concat([stored[~stored["event_id"].isin(rows["event_id"])], rows]))
     return added, len(rows) - added - unchanged

@@ -1,11 +1,11 @@
-"""The two ways to ingest: for a person, and with nobody watching."""
+"""The two ways to ingest a project's files and URLs: for a person, and unattended."""
 
 from collections.abc import Callable
 
 from traffic_tfm.errors import InputError, TrafficError, UnavailableError
 from traffic_tfm.ingest.context.fetch_weather import fetch_weather
-from traffic_tfm.ingest.files_read import Ledger
-from traffic_tfm.ingest.from_files import Selection, ingest
+from traffic_tfm.ingest.files_read import FilesRead
+from traffic_tfm.ingest.from_files import ingest
 from traffic_tfm.ingest.listing import source_files
 from traffic_tfm.ingest.polling import poll
 from traffic_tfm.ingest.quality.report import IngestReport, assess
@@ -24,19 +24,19 @@ def _poll_urls(workspace: Workspace) -> list[TrafficError]:
 
 
 def ingest_all(workspace: Workspace) -> IngestReport:
-    """For a person: bad input stores nothing, and the report says how well the store is covered.
+    """Ingests for a person: bad input stores nothing, and the report says how well the store is covered.
 
     A URL that fails is raised at the end. Missing weather only gets a note: forecasts then say `weather_missing`.
     """
     errors = _poll_urls(workspace)
     try:
-        report = ingest(workspace, Selection())
+        report = ingest(workspace)
     except InputError as error:
-        # Without a first reply, a failed URL is why there is nothing to read.
-        errors += [] if errors and workspace.store.readings.sequence() < 0 else [error]
-        raise _together(errors) from None
+        # While the store is empty, a failed URL is the reason why there is nothing to read.
+        if not errors or workspace.store.readings.sequence() >= 0:
+            errors.append(error)
     if errors:
-        raise _together(errors)
+        raise _as_one_error(errors)
     try:
         fetch_weather(workspace, report.findings)
     except (UnavailableError, InputError) as error:
@@ -45,32 +45,31 @@ def ingest_all(workspace: Workspace) -> IngestReport:
 
 
 def ingest_feed(workspace: Workspace, on_report: Callable[[IngestReport], None]) -> None:
-    """A bad file holds up no other: this stores all that can be read, and then raises what went wrong."""
-    errors, root, config = _poll_urls(workspace), workspace.folder, workspace.config
+    """Ingests unattended: stores all that can be read, and then raises what went wrong."""
+    errors = _poll_urls(workspace)
     try:
-        on_report(ingest(workspace, Selection(unattended=True)))
+        on_report(ingest(workspace, unattended=True))
     except (InputError, OSError) as error:
-        ledger = Ledger(workspace.store.readings.files, root)
-        listed = (
-            path for source in config.observations for path in source_files(root, config, source, may_be_empty=True)
-        )
-        parts = [
-            Selection(unattended=True, only=[path], with_reference=False)
-            for path in listed
-            if not ledger.is_as_read(path)
-        ]
-        parts.append(Selection(unattended=True, only=[]))
-        failed: list[TrafficError] = []
-        for part in parts:
-            try:
-                on_report(ingest(workspace, part))
-            except (InputError, OSError) as own:
-                failed.append(InputError(str(own)))
-        errors += failed or [InputError(str(error))]
+        errors += _ingest_one_by_one(workspace, on_report) or [InputError(str(error))]
     if errors:
-        raise _together(errors)
+        raise _as_one_error(errors)
 
 
-def _together(errors: list[TrafficError]) -> TrafficError:
+def _ingest_one_by_one(workspace: Workspace, on_report: Callable[[IngestReport], None]) -> list[TrafficError]:
+    """Ingests each changed file of readings alone, and then the context, so that a bad file holds up no other."""
+    root, config = workspace.folder, workspace.config
+    files_read = FilesRead(workspace.store.readings.files, root)
+    listed = [path for source in config.observations for path in source_files(root, config, source, may_be_empty=True)]
+    batches = [[path] for path in listed if not files_read.is_untouched(path)]
+    errors: list[TrafficError] = []
+    for paths in [*batches, []]:
+        try:
+            on_report(ingest(workspace, unattended=True, only=paths, with_context=not paths))
+        except (InputError, OSError) as error:
+            errors.append(InputError(str(error)))
+    return errors
+
+
+def _as_one_error(errors: list[TrafficError]) -> TrafficError:
     kind = InputError if any(isinstance(error, InputError) for error in errors) else UnavailableError
     return kind("\n".join(dict.fromkeys(map(str, errors[:5]))))

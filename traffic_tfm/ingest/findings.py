@@ -16,19 +16,21 @@ class Findings:
     conflicting_duplicates: int = 0
     rejected: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
-    _kept: list[pd.DataFrame] = field(default_factory=list)
+    _rejected_rows: list[pd.DataFrame] = field(default_factory=list)
 
     def reject(self, file: Any, rows: Any, column: str, values: Any, reason: str) -> None:
+        """Counts the row numbers `rows` as rejected. `file` and `values` are one value, or one for each row."""
         room = max(MAX_KEPT - self.rejected[reason], 0)
         if len(rows):
             self.rejected[reason] += len(rows)
-            found = pd.DataFrame({"file": file, "row": rows, "column": column, "value": values, "reason": reason})
-            self._kept.append(found.head(room).astype({"value": "str"}))
+            rejected = pd.DataFrame({"file": file, "row": rows, "column": column, "value": values, "reason": reason})
+            self._rejected_rows.append(rejected.head(room).astype({"value": "str"}))
 
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
 
     def rejected_rows(self) -> pd.DataFrame:
-        columns = ["file", "row", "column", "value", "reason"]
-        return pd.concat(self._kept, ignore_index=True) if self._kept else pd.DataFrame(columns=columns)
+        if not self._rejected_rows:
+            return pd.DataFrame(columns=["file", "row", "column", "value", "reason"])
+        return pd.concat(self._rejected_rows, ignore_index=True)

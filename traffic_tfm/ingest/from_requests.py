@@ -1,4 +1,4 @@
-"""Readings and events that come in a request. They are checked as files are, and stored before the call returns."""
+"""Stores the readings and events that are posted to the service. They are checked as files are."""
 
 import hashlib
 import json
@@ -16,23 +16,24 @@ from traffic_tfm import clock
 from traffic_tfm.errors import InputError, NotFoundError, without_settings
 from traffic_tfm.ingest.direct import store_events, store_readings
 from traffic_tfm.ingest.findings import Findings
-from traffic_tfm.ingest.formats.opening import open_tables
 from traffic_tfm.ingest.from_files import keep_rejected
-from traffic_tfm.ingest.readings.layouts import expected_columns
+from traffic_tfm.ingest.readings.layouts import open_readings
 from traffic_tfm.saving import writing
 from traffic_tfm.store.tables import literal
 from traffic_tfm.workspace import Workspace
 
-MAX_READINGS, MAX_EVENTS, SHOWN_REJECTIONS = 200_000, 5000, 20
+MAX_READINGS = 200_000
+MAX_EVENTS = 5000
+SHOWN_REJECTIONS = 20
 LABEL = "the request"
 ALL_TIME = pd.Timestamp(0, tz="UTC")
 
 
 @dataclass(frozen=True)
-class Delivery:
+class PostedBody:
     content: bytes
     suffix: Literal[".csv", ".json"]
-    key: str | None = None  # a delivery with a key that was seen before changes nothing
+    idempotency_key: str | None = None
 
 
 @dataclass(frozen=True)
@@ -44,33 +45,36 @@ class Receipt:
     repeated: bool = False
 
 
-def receive_observations(workspace: Workspace, delivery: Delivery, layout: int | None = None) -> Receipt:
-    """In the tidy layout and the project's units, or laid out as the files of the `layout`-th [[observations]]."""
+def store_posted_observations(workspace: Workspace, body: PostedBody, layout: int | None = None) -> Receipt:
+    """Stores rows in the tidy layout and the project's units, or in that of [[observations]] block number `layout`."""
     blocks = workspace.config.observations
     if layout is not None and not 1 <= layout <= len(blocks):
         raise NotFoundError(f"The project has {len(blocks)} [[observations]] blocks, so none is number {layout}.")
     source = blocks[layout - 1] if layout else workspace.config.tidy_source()
 
     def store(path: Path, findings: Findings) -> tuple[int, int]:
-        tables = [replace(table, label=LABEL) for table in open_tables(path, source, expected_columns(source))]
+        tables = [replace(table, label=LABEL) for table in open_readings(path, source)]
         return store_readings(workspace, tables, source, findings, live_since=ALL_TIME, max_rows=MAX_READINGS)
 
-    return _receive(workspace, delivery, f"observations {layout}", store)
+    return _store_once(workspace, body, f"observations {layout}", store)
 
 
-def receive_events(workspace: Workspace, delivery: Delivery) -> Receipt:
-    return _receive(workspace, delivery, "events", partial(store_events, workspace, max_events=MAX_EVENTS))
+def store_posted_events(workspace: Workspace, body: PostedBody) -> Receipt:
+    return _store_once(workspace, body, "events", partial(store_events, workspace, max_events=MAX_EVENTS))
 
 
-def _receive(
-    workspace: Workspace, delivery: Delivery, kind: str, store: Callable[[Path, Findings], tuple[int, int]]
+def _store_once(
+    workspace: Workspace, body: PostedBody, kind: str, store: Callable[[Path, Findings], tuple[int, int]]
 ) -> Receipt:
-    receipts, findings = workspace.store.receipts, Findings()
-    key = delivery.key and hashlib.sha256(f"{kind} {delivery.key}".encode()).hexdigest()
-    content = hashlib.sha256(delivery.content).hexdigest()
-    with workspace.store.lock(wait_s=30), _as_file(workspace, delivery) as path:
-        if key and len(found := receipts.read(f"key = {literal(key)}")):
-            earlier = found.iloc[0]
+    """Calls `store` on the body as a file. If the body's key came before, it returns the earlier receipt instead."""
+    receipts = workspace.store.receipts
+    findings = Findings()
+    key = body.idempotency_key and hashlib.sha256(f"{kind} {body.idempotency_key}".encode()).hexdigest()
+    content = hashlib.sha256(body.content).hexdigest()
+    with workspace.store.lock(wait_s=30), _as_file(workspace, body) as path:
+        same_key = receipts.read(f"key = {literal(key)}") if key else pd.DataFrame()
+        if len(same_key):
+            earlier = same_key.iloc[0]
             if earlier["content"] != content:
                 raise InputError("This Idempotency-Key came before with another body. Give each batch its own key.")
             return Receipt(**json.loads(earlier["reply"]) | {"repeated": True})
@@ -90,10 +94,11 @@ def _receive(
 
 
 @contextmanager
-def _as_file(workspace: Workspace, delivery: Delivery) -> Iterator[Path]:
+def _as_file(workspace: Workspace, body: PostedBody) -> Iterator[Path]:
+    """Yields the body as a temporary file. Errors raised meanwhile speak of the request, not of that file."""
     with writing(workspace.folder), TemporaryDirectory(dir=workspace.folder, prefix=".staging-") as scratch:
-        path = Path(scratch, f"request{delivery.suffix}")
-        path.write_bytes(delivery.content)
+        path = Path(scratch, f"request{body.suffix}")
+        path.write_bytes(body.content)
         try:
             with without_settings():
                 yield path

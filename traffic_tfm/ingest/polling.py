@@ -1,4 +1,4 @@
-"""Sources with a `url`: each reply is saved whole, and then read like any other file."""
+"""Fetches the sources that have a `url`. Each reply is saved whole, and then read like any other file."""
 
 import hashlib
 import os
@@ -14,7 +14,7 @@ from traffic_tfm.saving import replacing
 
 TIMEOUT_S = 10.0
 MAX_BYTES = 200_000_000
-BY_MEDIA_TYPE = {  # by a part of its name; the first that fits
+SUFFIX_BY_MEDIA_TYPE = {  # by a part of its name; the first that fits
     "geo+json": ".geojson",
     "ndjson": ".jsonl",
     "json": ".json",
@@ -27,15 +27,17 @@ BY_MEDIA_TYPE = {  # by a part of its name; the first that fits
 
 
 def saved_reply(project: Path, source: Source) -> list[Path]:
-    """Empty before the first."""
+    """Returns the file with the URL's last reply, in a list that is empty if there is none."""
     replies = sorted(_folder(project, source).glob("reply.*"), key=lambda path: path.stat().st_mtime_ns)
     return replies[-1:] if source.url else []
 
 
 def poll(project: Path, source: Source) -> None:
-    """Messages leave out the address's query and password, which may be secrets."""
-    url, headers = httpx.URL(source.url or ""), {}
-    shown, deadline = url.copy_with(query=None, userinfo=b""), time.monotonic() + 2 * TIMEOUT_S
+    """Saves the URL's reply, if it differs from the last."""
+    url = httpx.URL(source.url or "")
+    shown = url.copy_with(query=None, userinfo=b"")  # these may be secrets
+    deadline = time.monotonic() + 2 * TIMEOUT_S
+    headers = {}
     if source.token_variable:
         if not os.environ.get(source.token_variable):
             raise InputError(f"{shown} needs its token in the environment variable {source.token_variable}. Set it.")
@@ -58,7 +60,7 @@ def poll(project: Path, source: Source) -> None:
     suffixes = "".join(PurePosixPath(url.path.lower()).suffixes[-2 if url.path.endswith(".gz") else -1 :])
     if files.suffix(f"reply{suffixes}") not in files.TABLES | files.VECTOR | {".zip", ".ics"}:
         media = reply.headers.get("content-type", "")
-        suffixes = next((suffix for word, suffix in BY_MEDIA_TYPE.items() if word in media), ".csv")
+        suffixes = next((suffix for word, suffix in SUFFIX_BY_MEDIA_TYPE.items() if word in media), ".csv")
     path = _folder(project, source) / f"reply{suffixes}"
     if saved_reply(project, source) != [path] or path.read_bytes() != content:
         with replacing(path) as part:

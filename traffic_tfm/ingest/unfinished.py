@@ -1,4 +1,4 @@
-"""Files that a feed may still be writing."""
+"""Recognises the files that a feed may still be writing."""
 
 import hashlib
 import shutil
@@ -7,48 +7,55 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats import files
 from traffic_tfm.saving import replacing
 
 QUIET_S = 1.0
-PATIENCE_S = 120.0  # for text that ends inside a line, as some programs leave the last one, or that never stops growing
+PATIENCE_S = 120.0  # some programs never end the last line, and a log never stops growing
 
 
-def unfinished(paths: Iterable[Path]) -> set[Path]:
-    """It waits a moment for files that were only just written, to see whether they grow."""
-    recent, found = {}, set()
+def still_being_written(paths: Iterable[Path], project: Path, findings: Findings) -> set[Path]:
+    """Returns, and notes, the files that grow or end inside a line. It may sleep for a second to see them grow."""
+    recent = {}
     for path in paths:
         with suppress(OSError):  # reading the file will name the cause
-            if abs(time.time() - (stat := path.stat()).st_mtime) < PATIENCE_S:
+            stat = path.stat()
+            if abs(time.time() - stat.st_mtime) < PATIENCE_S and not path.is_relative_to(project / "cache"):
                 recent[path] = stat
     if recent:
-        time.sleep(min(max(max(stat.st_mtime for stat in recent.values()) + QUIET_S - time.time(), 0), QUIET_S))
+        age_s = time.time() - max(stat.st_mtime for stat in recent.values())
+        time.sleep(min(max(QUIET_S - age_s, 0), QUIET_S))
+    waiting = set()
     for path, stat in recent.items():
         with suppress(OSError):
             if path.stat().st_mtime_ns != stat.st_mtime_ns or _ends_inside_a_line(path):
-                found.add(path)
-    return found
+                waiting.add(path)
+                findings.note(f"{path} is growing or ends inside a line, so it waits for up to two minutes.")
+    return waiting
 
 
-def whole_lines_of_logs(waiting: set[Path], folder: Path) -> dict[Path, Path]:
-    """A text file that is still unfinished after a while is a log. Gives a copy of each, up to its last whole line."""
-    places = {folder / hashlib.sha256(bytes(path)).hexdigest()[:16]: path for path in waiting if _is_text(path)}
-    for finished in set(folder.glob("*")) - set(places):
+def whole_lines_of_logs(waiting: set[Path], cache: Path) -> dict[Path, Path]:
+    """Copies each log up to its last whole line, and returns the copies by original.
+
+    A log is a text file that has been waiting for longer than PATIENCE_S.
+    """
+    texts = [path for path in waiting if path.suffix.lower() in files.TEXT | files.JSON_LINES]
+    folders = {path: cache / hashlib.sha256(bytes(path)).hexdigest()[:16] for path in texts}
+    for finished in set(cache.glob("*")) - set(folders.values()):
         shutil.rmtree(finished, ignore_errors=True)
     copies = {}
-    for place, path in places.items():
-        if not (first_seen := place / ".since").exists():
-            place.mkdir(parents=True, exist_ok=True)
+    for path, folder in folders.items():
+        first_seen = folder / ".since"
+        if not first_seen.exists():
+            folder.mkdir(parents=True, exist_ok=True)
             first_seen.touch()
         elif time.time() - first_seen.stat().st_mtime > PATIENCE_S:
-            content, copies[path] = path.read_bytes(), place / path.name
+            content = path.read_bytes()
+            copies[path] = folder / path.name
             with replacing(copies[path]) as part:
                 part.write_bytes(content[: content.rfind(b"\n") + 1])
     return copies
-
-
-def _is_text(path: Path) -> bool:
-    return path.suffix.lower() in files.TEXT | files.JSON_LINES
 
 
 def _ends_inside_a_line(path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Which segment flows into which."""
+"""Finds which segment flows into which."""
 
 import geopandas as gpd
 import numpy as np
@@ -9,12 +9,15 @@ from scipy.spatial import KDTree
 from traffic_tfm.roads.space import cartesian_m, centres_m
 
 JOIN_TOLERANCE_M = 15
-NEAREST, NEAREST_WITHIN_M = 4, 2000
+NEIGHBOURS = 4
+NEIGHBOURS_WITHIN_M = 2000
 
 
 def find_links(segments: gpd.GeoDataFrame, listed: pd.DataFrame | None) -> pd.DataFrame:
-    """from_id, to_id, found_by. An edge list is taken as it is. Otherwise segments join by node ids, those
-    without by touching ends, and any that are still alone link to their nearest neighbours."""
+    """Returns `from_id`, `to_id` and `found_by`. An edge list, `listed`, is taken as it is.
+
+    Otherwise segments join by their node ids or, lacking those, by touching ends. Any still alone link to the nearest.
+    """
     if listed is not None:
         links = listed.assign(found_by="edge list")
     else:
@@ -36,12 +39,14 @@ def _by_nodes(segments: pd.DataFrame) -> pd.DataFrame:
 
 def _by_ends(segments: gpd.GeoDataFrame, has_nodes: np.ndarray) -> pd.DataFrame:
     is_line = shapely.get_dimensions(segments.geometry.to_numpy()) == 1
-    lines, has_nodes = segments[is_line], has_nodes[is_line]
+    lines = segments[is_line]
+    has_nodes = has_nodes[is_line]
     points, line = shapely.get_coordinates(lines.geometry.to_numpy(), return_index=True)
     number = np.arange(len(lines))
-    start, end = (
-        cartesian_m(*points[at].T) for at in (line.searchsorted(number), line.searchsorted(number, "right") - 1)
-    )
+    first = points[line.searchsorted(number)]
+    last = points[line.searchsorted(number, "right") - 1]
+    start = cartesian_m(first[:, 0], first[:, 1])
+    end = cartesian_m(last[:, 0], last[:, 1])
     touching = KDTree(end).sparse_distance_matrix(KDTree(start), JOIN_TOLERANCE_M, output_type="ndarray")
     before, after = touching["i"], touching["j"]
     u_turn = np.linalg.norm(start[before] - end[after], axis=1) <= JOIN_TOLERANCE_M
@@ -54,10 +59,10 @@ def _by_distance(segments: gpd.GeoDataFrame, alone: np.ndarray) -> pd.DataFrame:
     centres = centres_m(segments.geometry)
     placed = np.isfinite(centres).all(1)
     ids = segments["segment_id"].to_numpy()
-    distance, found = KDTree(centres[placed]).query(
-        centres[placed & alone], NEAREST + 1, distance_upper_bound=NEAREST_WITHIN_M
+    distance, neighbour = KDTree(centres[placed]).query(
+        centres[placed & alone], NEIGHBOURS + 1, distance_upper_bound=NEIGHBOURS_WITHIN_M
     )
     row, column = np.nonzero(np.isfinite(distance))
     return pd.DataFrame(
-        {"from_id": ids[placed & alone][row], "to_id": ids[placed][found[row, column]], "found_by": "distance"}
+        {"from_id": ids[placed & alone][row], "to_id": ids[placed][neighbour[row, column]], "found_by": "distance"}
     )

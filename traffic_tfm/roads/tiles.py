@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.spatial import KDTree
 
@@ -16,29 +16,30 @@ Indices = NDArray[np.int64]
 
 
 def make_tiles(positions_m: NDArray[np.float64], links: Indices) -> tuple[Indices, NDArray[np.bool_]]:
-    """Members (tile, place; -1 pads) and whether each is in its tile's core. Every segment is in one core.
+    """Returns each tile's segments, as (tile, place) padded with -1, and whether each lies in the tile's core.
 
-    `positions_m` (segment, axis) is NaN without geometry, and `links` holds (from, to) rows. Segments are cut
-    by position, else along links, else in the order given. A rim takes linked segments, then the nearest.
+    `positions_m` is (segment, axis) and NaN without geometry, and `links` holds (from, to) rows. Every segment is in
+    one core. Cores are cut by position, or else along links, or else in the order given. A rim around each core
+    takes the segments linked to it, and then the nearest.
     """
     count = len(positions_m)
     placed = np.isfinite(positions_m[:, 0])
-    graph = csr_array(coo_array((np.ones(len(links)), (links[:, 0], links[:, 1])), shape=(count, count)))
+    located = np.flatnonzero(placed)
+    graph = csr_array((np.ones(len(links)), (links[:, 0], links[:, 1])), shape=(count, count))
     graph = graph + graph.T
     tiles = math.ceil(count / TILE_CORE)
     size = math.ceil(count / tiles)
     along_links = reverse_cuthill_mckee(graph, symmetric_mode=True) if len(links) else np.arange(count)
-    order = np.concatenate([_bisect(np.flatnonzero(placed), positions_m, size), along_links[~placed[along_links]]])
+    order = np.concatenate([_bisect(located, positions_m, size), along_links[~placed[along_links]]])
     cores = [order[start : start + size] for start in range(0, count, size)]
 
-    located = np.flatnonzero(placed)
     tree = KDTree(positions_m[located])
     rims = []
     for core in cores:
         near = [graph[core].indices]
         if len(cores) > 1 and placed[core].any():
-            distance, found = tree.query(positions_m[core[placed[core]]], k=range(1, min(16, len(located)) + 1))
-            near.append(located[found.ravel()[distance.ravel().argsort(kind="stable")]])
+            distance, nearest = tree.query(positions_m[core[placed[core]]], k=range(1, min(16, len(located)) + 1))
+            near.append(located[nearest.ravel()[distance.ravel().argsort(kind="stable")]])
         outside = np.concatenate(near)
         rims.append(list(dict.fromkeys(outside[~np.isin(outside, core)]))[:TILE_RIM])
 
@@ -49,9 +50,11 @@ def make_tiles(positions_m: NDArray[np.float64], links: Indices) -> tuple[Indice
 
 
 def _bisect(segments: Indices, positions_m: NDArray[np.float64], size: int) -> Indices:
-    """An order in which each run of `size` segments is a compact area, and so are the short runs within it."""
-    if len(segments) <= max(size, SMALLEST_AREA):
-        return _bisect(segments, positions_m, SMALLEST_AREA) if len(segments) > SMALLEST_AREA else segments
+    """Orders segments so that each run of `size` is a compact area, and so are the short runs within it."""
+    if len(segments) <= SMALLEST_AREA:
+        return segments
+    if len(segments) <= size:
+        size = SMALLEST_AREA
     axis = np.ptp(positions_m[segments], axis=0).argmax()
     ordered = segments[positions_m[segments, axis].argsort(kind="stable")]
     half = math.ceil(len(segments) / size) // 2 * size

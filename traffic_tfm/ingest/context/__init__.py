@@ -1,1 +1,1 @@
-"""What surrounds the readings: segments, links, weather, calendars and events."""
+"""Reads the context of the readings: segments, links, weather, calendars and events."""

@@ -1,4 +1,4 @@
-"""The user's own special days, from iCalendar files or tables."""
+"""Reads the user's own special days from iCalendar files and tables."""
 
 from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta
@@ -20,14 +20,28 @@ from traffic_tfm.ingest.formats.time_columns import parse_instants
 
 CALENDARS = files.TABLES | {".ics"}
 KINDS = get_args(DayKind)
-NO = [*cells.BLANKS, "0", "0.0", "false", "no", "n", "f", "falsch", "faux", "nein", "non", "no holiday", "non-holiday"]
+FALSE_TEXTS = [
+    *cells.BLANKS,
+    "0",
+    "0.0",
+    "false",
+    "no",
+    "n",
+    "f",
+    "falsch",
+    "faux",
+    "nein",
+    "non",
+    "no holiday",
+    "non-holiday",
+]
 MAX_DAYS = 200_000
 
 Period = tuple[date, date, str, str]  # first day, last day, kind, name
 
 
 def read_special_days(paths: Sequence[Path | Table], source: CalendarSource, zone: str) -> pd.DataFrame:
-    """date, kind, name. A day named on any of its rows is special as a whole."""
+    """Returns `date`, `kind` and `name` for each day. A day named on any of its rows is special as a whole."""
     periods: list[Period] = []
     for path in paths:
         if isinstance(path, Path) and files.suffix(path.name) == ".ics":
@@ -47,33 +61,34 @@ def read_special_days(paths: Sequence[Path | Table], source: CalendarSource, zon
 
 
 def _from_table(table: Table, source: CalendarSource, zone: str) -> list[Period]:
-    first, last = table.column(source.date, "date"), table.optional(source.end, "end")
-    name, when, kind = table.optional(source.name, "name"), table.optional(source.when, "when"), table.find("kind")
+    first = table.column(source.date, "date")
+    last = table.optional(source.end, "end")
+    name = table.optional(source.name, "name")
+    when = table.optional(source.when, "when")
+    kind = table.find("kind")
     frame = table.distinct([first, last, name, when, kind])
     # All rows are read before any is left out, since they decide the date order together.
     starts, ends = parse_instants(frame, [first, last], source.timezone or zone, table.label, source.date_order)
-    rows = pd.DataFrame(
-        {"first": starts.tz_convert(zone), "last": ends.where(ends.notna(), starts).tz_convert(zone)}, frame.index
-    )
+    ends = ends.where(ends.notna(), starts)
+    rows = pd.DataFrame({"first": starts.tz_convert(zone).date, "last": ends.tz_convert(zone).date}, frame.index)
     rows["kind"] = cells.text(frame, [kind]).str.lower().replace("", source.kind) if kind else source.kind
     rows["name"] = cells.text(frame, [name]) if name else ""
     if when:
-        marks, days = cells.text(frame, [when]), rows["first"].dt.date
-        marked = ~marks.str.lower().isin([*NO, *map(str.lower, source.missing)])
-        if (
-            source.kind == "holiday"
-            and days[marked].nunique() > max(days.nunique() / 2, 10)
-            and days.nunique() > (days.dropna().max() - days.dropna().min()).days / 2
-        ):
+        marks = cells.text(frame, [when])
+        marked = ~marks.str.lower().isin([*FALSE_TEXTS, *map(str.lower, source.missing)])
+        days = rows["first"].dropna()
+        marks_most_days = rows["first"][marked].nunique() > max(days.nunique() / 2, 10)
+        # A list of holidays marks all its rows too, but lists few of the days that it spans.
+        if source.kind == "holiday" and marks_most_days and days.nunique() > (days.max() - days.min()).days / 2:
             raise InputError(
                 f"{table.label}: column {when!r} marks most days as holidays, mostly with {marks[marked].mode()[0]!r}. "
                 "List that text under `missing`, or change `when`."
             )
         rows = rows[marked]
-    if len(wrong := rows["kind"][~rows["kind"].isin(KINDS)]):
-        row, unknown = wrong.index[0], wrong.iloc[0]
-        raise InputError(f"{table.label}, row {row}: {unknown!r} is not a kind of day. {suggest(unknown, KINDS)}")
-    return list({(a.date(), b.date(), k, n): None for a, b, k, n in rows.dropna().itertuples(index=False)})
+    for row, text in rows["kind"].drop_duplicates().items():
+        if text not in KINDS:
+            raise InputError(f"{table.label}, row {row}: {text!r} is not a kind of day. {suggest(text, KINDS)}")
+    return list(rows.dropna().drop_duplicates().itertuples(index=False, name=None))
 
 
 def _from_icalendar(path: Path, kind: str, zone: str) -> list[Period]:
@@ -97,12 +112,9 @@ def _from_icalendar(path: Path, kind: str, zone: str) -> list[Period]:
                 raise InputError(f"{path}: {event.get('SUMMARY')} repeats more often than daily. Remove it.")
             repeats = rrulestr(rule.to_ical().decode(), dtstart=start, ignoretz=True)
             skipped = {local(moment).date() for moment, _ in event.exdates}  # type: ignore[attr-defined]
-            starts = [
-                s
-                for s in repeats.between(start, datetime(clock.now().year + 10, 1, 1), inc=True)
-                if s.date() not in skipped
-            ]
+            until = datetime(clock.now().year + 10, 1, 1)
+            starts = [repeat for repeat in repeats.between(start, until, inc=True) if repeat.date() not in skipped]
         # The end is exclusive, though some publishers make it equal to the start.
-        last = max(length - timedelta(seconds=1), timedelta())
-        periods += [(s.date(), (s + last).date(), kind, str(event.get("SUMMARY", ""))) for s in starts]
+        length = max(length - timedelta(seconds=1), timedelta())
+        periods += [(first.date(), (first + length).date(), kind, str(event.get("SUMMARY", ""))) for first in starts]
     return periods

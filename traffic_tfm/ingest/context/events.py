@@ -1,4 +1,4 @@
-"""Roadworks and closures, from a table, a vector file or a WZDx feed."""
+"""Reads roadworks and closures from a table, a vector file or a WZDx feed."""
 
 import hashlib
 import re
@@ -32,14 +32,18 @@ IMPACTS = (
 def read_events(
     inputs: Sequence[Path | Features], source: EventSource, zone: str, findings: Findings
 ) -> gpd.GeoDataFrame:
-    """event_id, segment_id (or else geometry and direction), start, end, impact, announced, from_feed and row."""
+    """Returns the columns of tidy events, with `from_feed` and the `row` in the file.
+
+    An event whose `segment_id` is empty has a `geometry` and a `direction`, by which `on_segments` places it.
+    """
     parts = []
     for place, given in enumerate(inputs):
-        if feed := isinstance(given, Path) and read_wzdx(given):
+        feed = read_wzdx(given) if isinstance(given, Path) else None
+        if feed:
             tables = [_rows(feed, EventSource(), zone, findings, is_wzdx=True)]
         else:
             expected = [*source.start, *source.end]
-            tables = [_rows(found, source, zone, findings) for found in open_features(given, source, expected)]
+            tables = [_rows(features, source, zone, findings) for features in open_features(given, source, expected)]
         parts += [rows.assign(file=place, from_feed=bool(feed or source.url)) for rows in tables]
     # A later file replaces an event. Within one, an id may have several periods, as nightly works do.
     events = pd.concat(parts, ignore_index=True)
@@ -49,7 +53,7 @@ def read_events(
 
 
 def on_segments(events: gpd.GeoDataFrame, segments: gpd.GeoDataFrame) -> pd.DataFrame:
-    """A row for each event and segment. One that lies on none keeps a row, without a segment."""
+    """Returns a row for each event and segment. An event that lies on none keeps one row, without a segment."""
     unplaced = events["segment_id"] == ""
     snapped = events[unplaced].drop(columns="segment_id").join(snap(events[unplaced], segments).rename("segment_id"))
     return pd.DataFrame(pd.concat([events[~unplaced], snapped]))
@@ -58,13 +62,15 @@ def on_segments(events: gpd.GeoDataFrame, segments: gpd.GeoDataFrame) -> pd.Data
 def _rows(
     features: Features, source: EventSource, zone: str, findings: Findings, is_wzdx: bool = False
 ) -> pd.DataFrame:
-    table, local = features.table, source.timezone or zone
-    found = {name: [table.column(c, name) for c in getattr(source, name)] for name in ("start", "end")}
-    optional = {
-        name: table.optional(getattr(source, name), name) for name in ("event_id", "impact", "direction", "announced")
-    }
+    table = features.table
+    local_zone = source.timezone or zone
+    start = [table.column(name, "start") for name in source.start]
+    end = [table.column(name, "end") for name in source.end]
+    event_id, impact, direction, announced = (
+        table.optional(getattr(source, name), name) for name in ("event_id", "impact", "direction", "announced")
+    )
     ids = table.optional_columns(source.segment_id, "segment_id")
-    frame, shapes = features.locate([*found["start"], *found["end"], *optional.values(), *ids], source, zone)
+    frame, shapes = features.locate([*start, *end, event_id, impact, direction, announced, *ids], source, zone)
     frame = frame.mask(frame.isin(source.missing))
     if len(frame) and not (ids or is_wzdx) and shapely.is_missing(shapes).all():
         raise NeedsSettingError(
@@ -76,37 +82,37 @@ def _rows(
     def text(*columns: str | None) -> "pd.Series[str]":
         return cells.text(frame, [c for c in columns if c]) if any(columns) else pd.Series("", frame.index, "str")
 
-    moments = parse_instants(frame, [*found.values(), optional["announced"]], local, table.label, source.date_order)
+    moments = parse_instants(frame, [start, end, announced], local_zone, table.label, source.date_order)
     events = pd.DataFrame(dict(zip(("start", "end", "announced"), moments, strict=True)), frame.index)
-    # An end given as a date includes that day.
-    end_clock = events["end"].dt.tz_convert(local).dt.tz_localize(None)
-    has_clock = instant_texts(frame, found["end"]).str.contains(r"\d:\d|\d[T ]\d\d?\b|^\d{9}")
-    whole_day = (end_clock == end_clock.dt.normalize()) & ~has_clock
-    next_day = end_clock + pd.Timedelta(days=1)
-    events["end"] = events["end"].mask(
-        whole_day, next_day.dt.tz_localize(local, ambiguous="NaT", nonexistent="shift_forward")
-    )
-    events = events.assign(
-        segment_id=text(*ids), direction=text(optional["direction"]), geometry=pd.Series(shapes, frame.index, object)
-    )
-    events["impact"] = [
-        _impact(cell, source, f"{table.label}, row {row}") for row, cell in text(optional["impact"]).items()
-    ]
+    events["end"] = _including_last_day(events["end"], instant_texts(frame, end), local_zone)
+    events["segment_id"] = text(*ids)
+    events["direction"] = text(direction)
+    events["geometry"] = pd.Series(shapes, frame.index, object)
+    events["impact"] = [_impact(cell, source, f"{table.label}, row {row}") for row, cell in text(impact).items()]
+
+    # An event without an id is named by its content, so that it keeps that name in the next version of the file.
     content = zip(events["segment_id"], events["start"], shapes, events["direction"], events["impact"], strict=True)
     digests = [hashlib.sha256(" ".join(map(str, row)).encode()).hexdigest()[:16] for row in content]
-    events["event_id"] = text(optional["event_id"]).replace("", None).fillna(pd.Series(digests, frame.index, "str"))
+    events["event_id"] = text(event_id).replace("", None).fillna(pd.Series(digests, frame.index, "str"))
+
     wrong = events["start"].isna() | (events["end"] <= events["start"])
-    findings.reject(
-        table.label,
-        frame.index[wrong],
-        found["start"][0],
-        text(*found["start"])[wrong].to_numpy(),
-        "event has no start before its end",
-    )
+    wrong_starts = text(*start)[wrong].to_numpy()
+    findings.reject(table.label, frame.index[wrong], start[0], wrong_starts, "event has no start before its end")
     return events.assign(row=frame.index)[~wrong]
 
 
+def _including_last_day(
+    ends: "pd.Series[pd.Timestamp]", texts: "pd.Series[str]", zone: str
+) -> "pd.Series[pd.Timestamp]":
+    """Moves each end whose text is a date without a clock to the following midnight."""
+    local = ends.dt.tz_convert(zone).dt.tz_localize(None)
+    is_date = (local == local.dt.normalize()) & ~texts.str.contains(r"\d:\d|\d[T ]\d\d?\b|^\d{9}")
+    next_day = local + pd.Timedelta(days=1)
+    return ends.mask(is_date, next_day.dt.tz_localize(zone, ambiguous="NaT", nonexistent="shift_forward"))
+
+
 def _impact(cell: str, source: EventSource, where: str) -> float:
+    """Returns the share of the road that is taken, from a word, a fraction or a percentage."""
     if cell.lower() in cells.BLANKS:
         return UNKNOWN_IMPACT
     meanings = IMPACTS | {plain(name): share for name, share in source.impacts.items()}

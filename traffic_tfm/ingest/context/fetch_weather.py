@@ -1,4 +1,4 @@
-"""Weather from Open-Meteo, for the area of a project's segments."""
+"""Fetches weather from Open-Meteo for the area of a project's segments."""
 
 import geopandas as gpd
 import numpy as np
@@ -14,26 +14,32 @@ MAX_WEATHER_LOCATIONS = 20
 
 
 def fetch_weather(workspace: Workspace, findings: Findings) -> int:
-    """From Open-Meteo, where the settings name it. No lock is held while it answers. Counts the changed rows."""
-    config, store, changed = workspace.config, workspace.store, 0
-    if config.open_meteo and len(summary := store.readings.summary()):
-        until = summary["last"].max() + pd.Timedelta(
-            seconds=max(task.horizon_s for task in config.select_tasks()), days=1
-        )
-        locations = config.open_meteo.locations or _weather_locations(store.geo_segments())
-        client = Client(config.open_meteo, workspace.folder / "cache" / "open-meteo", findings)
-        for rows in client.weather(locations, summary["first"].min().date(), until.date()):
-            with store.lock():
-                changed += store.add_weather(rows)
+    """Fetches and stores weather, if the settings have [open_meteo]. Returns the number of rows that changed."""
+    config, store = workspace.config, workspace.store
+    if not config.open_meteo:
+        return 0
+    summary = store.readings.summary()
+    if summary.empty:
+        return 0
+    horizon_s = max(task.horizon_s for task in config.select_tasks())
+    until = summary["last"].max() + pd.Timedelta(days=1, seconds=horizon_s)
+    locations = config.open_meteo.locations or _weather_locations(store.geo_segments())
+    client = Client(config.open_meteo, workspace.folder / "cache" / "open-meteo", findings)
+    changed = 0
+    for rows in client.weather(locations, summary["first"].min().date(), until.date()):
+        with store.lock():  # not held while Open-Meteo answers
+            changed += store.add_weather(rows)
     return changed
 
 
 def _weather_locations(segments: gpd.GeoDataFrame) -> list[tuple[float, float]]:
-    """The points of a grid that have segments near them: a quarter of a degree apart, or more on a wide network."""
+    """Returns the grid points that have segments near them, a quarter of a degree apart, or more on a wide network."""
     points = shapely.get_coordinates(shapely.centroid(segments.geometry.to_numpy()))[:, ::-1]
     if not len(points):
         raise InputError("The segments have no geometry: set `locations = [[latitude, longitude]]` under [open_meteo].")
     spacing = 0.25
-    while len(cells := np.unique((points / spacing).round() * spacing, axis=0)) > MAX_WEATHER_LOCATIONS:
+    while True:
+        grid = np.unique((points / spacing).round() * spacing, axis=0)
+        if len(grid) <= MAX_WEATHER_LOCATIONS:
+            return [(float(latitude), float(longitude)) for latitude, longitude in grid]
         spacing *= 2
-    return [(float(latitude), float(longitude)) for latitude, longitude in cells]

@@ -35,10 +35,12 @@ class Client:
     """Calls go one at a time. Replies, and the calls spent, are kept in `cache`."""
 
     def __init__(self, settings: OpenMeteo, cache: Path, findings: Findings) -> None:
-        self._settings, self._cache, self._findings = settings, cache, findings
+        self._settings = settings
+        self._cache = cache
+        self._findings = findings
 
     def weather(self, locations: list[Location], since: date, until: date) -> Iterator[pd.DataFrame]:
-        """Rows for the days from `since` to `until`, request by request. The forecast comes first: it matters most."""
+        """Yields the days from `since` to `until`, request by request. The forecast matters most, and comes first."""
         today = clock.now().date()
         archived = today - timedelta(ARCHIVE_DELAY_DAYS)
         batches = [locations[start : start + BATCH] for start in range(0, len(locations), BATCH)]
@@ -54,38 +56,40 @@ class Client:
                 yield self._rows(self._settings.archive_url, batch, str(year), span, (last - first).days + 1)
 
     def _rows(self, url: str, batch: list[Location], slot: str, query: dict[str, Any], days: int) -> pd.DataFrame:
-        latitudes, longitudes = (",".join(map(str, axis)) for axis in zip(*batch, strict=True))
+        """`slot` is `forecast` or a year, and names the cached reply. `days` decides what the request costs."""
         query = query | {
-            "latitude": latitudes,
-            "longitude": longitudes,
+            "latitude": ",".join(str(latitude) for latitude, _ in batch),
+            "longitude": ",".join(str(longitude) for _, longitude in batch),
             "hourly": ",".join(VARIABLES),
             "timezone": "GMT",
         }
         path = self._cache / f"{slot}-{hashlib.sha256(f'{url} {batch}'.encode()).hexdigest()[:16]}.json"
-        kept = json.loads(path.read_text()) if path.exists() else {}
-        if kept.get("query") != query or (slot == "forecast" and time.time() - kept["fetched"] > HOUR_S):
-            reply = self._get(url, query, len(batch) * max(1, len(VARIABLES) / 10 * days / 14))
+        cached = json.loads(path.read_text()) if path.exists() else {}
+        if cached.get("query") != query or (slot == "forecast" and time.time() - cached["fetched"] > HOUR_S):
+            # Open-Meteo counts a call for each location, and more beyond 10 variables over 14 days.
+            reply = self._get(url, query, calls=len(batch) * max(1, len(VARIABLES) / 10 * days / 14))
             places = reply if isinstance(reply, list) else [reply]
             if len(places) != len(batch) or not all(isinstance(place, dict) and "hourly" in place for place in places):
                 raise UnavailableError(f"{url} did not answer with hourly weather for each location.")
-            kept = {"query": query, "fetched": int(time.time()), "reply": places}
+            cached = {"query": query, "fetched": int(time.time()), "reply": places}
             with replacing(path) as part:
-                part.write_text(json.dumps(kept))
+                part.write_text(json.dumps(cached))
         # Replies come in the order asked, and name their grid cell, which differs between archive and forecast.
-        places = [p | {"latitude": y, "longitude": x} for p, (y, x) in zip(kept["reply"], batch, strict=True)]
+        places = [p | {"latitude": y, "longitude": x} for p, (y, x) in zip(cached["reply"], batch, strict=True)]
         rows = from_open_meteo(places, "Open-Meteo", self._findings)
-        fetched = pd.Timestamp(kept["fetched"], unit="s", tz="UTC")
+        fetched = pd.Timestamp(cached["fetched"], unit="s", tz="UTC")
         if slot == "forecast":
             return rows.assign(issued=rows["issued"].mask(rows["time"] + pd.Timedelta(hours=1) > fetched, fetched))
         return rows
 
     def _get(self, url: str, query: dict[str, Any], calls: float) -> Any:
         key = {"apikey": os.environ[KEY_VARIABLE]} if os.environ.get(KEY_VARIABLE) else {}
-        problem, pause = "", 0.0
+        problem = ""
+        pause_s = 0.0
         for attempt in range(ATTEMPTS):
-            time.sleep(pause)
+            time.sleep(pause_s)
             self._spend(calls)
-            pause = BACKOFF_S * 2**attempt
+            pause_s = BACKOFF_S * 2**attempt
             try:
                 response = httpx.get(url, params=query | key, timeout=TIMEOUT_S)
                 if response.is_redirect:
@@ -97,24 +101,24 @@ class Client:
                 continue
             problem = f"status {response.status_code}, {response.text[:200]}"
             if response.status_code == 429 and "minute" in response.text.lower():
-                pause = BACKOFF_S * MINUTE_S
+                pause_s = BACKOFF_S * MINUTE_S
             elif not response.is_server_error:
                 break
         raise UnavailableError(f"{url} failed: {problem.replace(key['apikey'], '***') if key else problem}.")
 
     def _spend(self, calls: float) -> None:
         """Waits for room in the minute's quota; stops when the hour's or the day's is used up."""
-        path, per_day = self._cache / "calls.json", self._settings.calls_per_day
-        spent = [
-            (at, n) for at, n in (json.loads(path.read_text()) if path.exists() else []) if at > time.time() - DAY_S
-        ]
+        per_day = self._settings.calls_per_day
+        path = self._cache / "calls.json"
+        spent = json.loads(path.read_text()) if path.exists() else []
+        spent = [(at, n) for at, n in spent if at > time.time() - DAY_S]
 
-        def within(seconds: int) -> float:
+        def spent_within(seconds: int) -> float:
             return float(sum(n for at, n in spent if at > time.time() - seconds))
 
-        if within(DAY_S) + calls > per_day or within(HOUR_S) + calls > per_day / 2:
+        if spent_within(DAY_S) + calls > per_day or spent_within(HOUR_S) + calls > per_day / 2:
             raise UnavailableError("The Open-Meteo quota is used up for now; a later ingest fetches the rest.")
-        while (used := within(MINUTE_S)) and used + calls > self._settings.calls_per_minute:
+        while spent_within(MINUTE_S) > max(self._settings.calls_per_minute - calls, 0):
             time.sleep(1)
         with replacing(path) as part:
             part.write_text(json.dumps([*spent, (time.time(), calls)]))

@@ -1,4 +1,4 @@
-"""Weather from tables and from Open-Meteo's CSV and JSON, in one set of units.
+"""Reads weather from tables and from Open-Meteo's CSV and JSON, in one set of units.
 
 A row covers `interval_s` from its `time`. Precipitation and snowfall are the amounts in that interval.
 """
@@ -23,6 +23,7 @@ from traffic_tfm.ingest.formats.time_columns import parse_instants, stamp_texts
 from traffic_tfm.ingest.readings.intervals import EARLIEST_S, usual_gap_s
 from traffic_tfm.instants import as_times, to_utc
 from traffic_tfm.task import DAY_S, HOUR_S
+from traffic_tfm.tidy import WEATHER_KEY
 
 COLUMNS = {"temperature": "temperature_c", "precipitation": "precipitation_mm", "snowfall": "snowfall_cm"}
 # Best first. Open-Meteo's `rain` leaves out showers and snow, which its `precipitation` includes.
@@ -31,18 +32,8 @@ NAMES = {
     "precipitation": ("precipitation", "rain"),
     "snowfall": ("snowfall",),
 }
-UNITS = {
-    "c": "C",
-    "celsius": "C",
-    "f": "F",
-    "fahrenheit": "F",
-    "k": "K",
-    "kelvin": "K",
-    "mm": "mm",
-    "cm": "cm",
-    "in": "in",
-    "inch": "in",
-}
+TEMPERATURE_UNITS = {"c": "C", "celsius": "C", "f": "F", "fahrenheit": "F", "k": "K", "kelvin": "K"}
+UNITS = TEMPERATURE_UNITS | {"mm": "mm", "cm": "cm", "in": "in", "inch": "in"}
 MILLIMETRES = {"mm": 1.0, "cm": 10.0, "in": 25.4}
 LIMITS = {"temperature_c": (-90, 60), "precipitation_mm": (0, 305), "snowfall_cm": (0, 50)}  # in an hour
 
@@ -63,7 +54,7 @@ def read_weather(paths: list[Path], source: WeatherSource, zone: str, findings: 
 
 
 def from_open_meteo(reply: Any, label: str, findings: Findings) -> pd.DataFrame:
-    """The JSON for one location or several. One fixed offset holds for a whole series, whatever zone it names."""
+    """Reads the JSON for one location or several. One fixed offset holds for a whole series, whatever zone it names."""
     parts = []
     for place in reply if isinstance(reply, list) else [reply]:
         with files.reading(label):
@@ -80,6 +71,7 @@ def from_open_meteo(reply: Any, label: str, findings: Findings) -> pd.DataFrame:
 
 
 def open_meteo_reply(path: Path) -> Any:
+    """Returns the file's JSON if it is a reply of Open-Meteo, and otherwise None."""
     if files.suffix(path.name) != ".json":
         return None
     with files.reading(path), files.members(path)[0].open() as stream:
@@ -98,25 +90,21 @@ def _from_table(table: Table, source: WeatherSource, zone: str, findings: Findin
     if len(frame) and section.mode()[0] > 0:
         raise InputError(f"{table.label} has current values above its hourly ones. Download hourly variables only.")
     frame = without_blank_rows(frame[section == 0])
+    id_column = table.find("location_id")
     parts = []
     for _, place in _locations(table, start, source).iterrows():
-        own = frame[cells.text(frame, [key]) == place["location_id"]] if (key := table.find("location_id")) else frame
-        located = frame_table(
-            table.label,
-            own.assign(latitude=place["latitude"], longitude=place["longitude"]),
-            own.index.min() if len(own) else 1,
-        )
+        rows = frame[cells.text(frame, [id_column]) == place["location_id"]] if id_column else frame
+        rows = rows.assign(latitude=place["latitude"], longitude=place["longitude"])
+        located = frame_table(table.label, rows, first_row=rows.index.min() if len(rows) else 1)
         parts.append(weather_rows(located, source, "UTC", findings, place["offset_s"]))
     return pd.concat(parts)
 
 
 def _locations(table: Table, start: int, source: WeatherSource) -> pd.DataFrame:
-    """The rows above an Open-Meteo CSV's values: latitude, longitude, offset_s and, of several, location_id."""
+    """Reads the locations above an Open-Meteo CSV's values, whose header is title row number `start`."""
     names, *listed = takewhile(lambda row: "time" not in map(plain, row), filter(any, table.title[start:]))
-    places = pd.DataFrame(listed, pd.RangeIndex(len(listed)) + start + 2, dtype=object).reindex(
-        columns=range(len(names))
-    )
-    places = places.set_axis([plain(name) for name in names], axis=1)
+    places = pd.DataFrame(listed, pd.RangeIndex(len(listed)) + start + 2, dtype=object)
+    places = places.reindex(columns=range(len(names))).set_axis([plain(name) for name in names], axis=1)
     offset_s = cells.numbers(places["utc_offset_seconds"], source, table.label, thousands=True).values
     if places.empty or not {"latitude", "longitude"} <= set(places) or not (offset_s % 900 == 0).all():
         raise InputError(
@@ -129,73 +117,76 @@ def _locations(table: Table, start: int, source: WeatherSource) -> pd.DataFrame:
 def weather_rows(
     table: Table, source: WeatherSource, zone: str, findings: Findings, open_meteo_offset: float | None = None
 ) -> pd.DataFrame:
+    """Returns a table's weather with one row for each station, time and issue time.
+
+    With `open_meteo_offset`, stamps are that many seconds ahead of UTC, and end their interval.
+    """
+    label = table.label
     time = [table.column(name, "time") for name in source.time]
     station = table.optional_columns(source.station, "station")
-    other = {name: table.optional(getattr(source, name), name) for name in ("latitude", "longitude", "issued")}
-    quantities = {name: found for name in COLUMNS if (found := _quantity(table, source, name))}
+    optional = {name: table.optional(getattr(source, name), name) for name in ("latitude", "longitude", "issued")}
+    quantities = {name: match for name in COLUMNS if (match := _column_and_unit(table, source, name))}
     if not quantities:
         raise NeedsSettingError(
-            f"{table.label} has no column named {', '.join(COLUMNS.values())}. "
-            f"Its columns are: {some(table.columns, 25)}.",
+            f"{label} has no column named {', '.join(COLUMNS.values())}. Its columns are: {some(table.columns, 25)}.",
             setting='Name them, such as precipitation = "rain" with precipitation_unit = "mm".',
             change="Give those names to the columns that hold the weather.",
         )
-    frame = table.distinct([*time, *station, *other.values(), *(column for column, _ in quantities.values())])
-    rows = pd.DataFrame(
-        {name: cells.number_column(frame, other[name], source, table.label) for name in ("latitude", "longitude")},
-        frame.index,
-    )
+    frame = table.distinct([*time, *station, *optional.values(), *(column for column, _ in quantities.values())])
+    rows = pd.DataFrame(index=frame.index)
+    for axis in ("latitude", "longitude"):
+        rows[axis] = cells.number_column(frame, optional[axis], source, label)
     place = (rows["latitude"].round(4).astype("str") + "," + rows["longitude"].round(4).astype("str")).fillna("")
     rows["station"] = cells.text(frame, station) if station else place
-    [issued] = parse_instants(frame, [other["issued"]], zone, table.label, source.date_order)
-    rows["issued"] = issued
+    rows["issued"] = parse_instants(frame, [optional["issued"]], zone, label, source.date_order)[0]
 
     codes, texts = stamp_texts(frame, time)
-    stamps = times.parse_stamps(texts, zone, table.label, source.date_order)
+    stamps = times.parse_stamps(texts, zone, label, source.date_order)
     offset = stamps.offset if open_meteo_offset is None else np.nan_to_num(stamps.offset, nan=open_meteo_offset)
-    first, second = (instant[codes] for instant in to_utc(stamps.wall, offset, zone))
-    seconds = np.where(rows.assign(stamp=codes).duplicated(["station", "issued", "stamp"]), second, first)
+    first, second = to_utc(stamps.wall, offset, zone)  # these differ in the hour that autumn repeats
+    comes_again = rows.assign(stamp=codes).duplicated(["station", "issued", "stamp"])
+    seconds = np.where(comes_again, second[codes], first[codes])
     repeated = rows.assign(seconds=seconds).dropna(subset="seconds").duplicated(["station", "issued", "seconds"])
     if repeated.sum() > max(0.3 * len(rows), 5):
         raise InputError(
-            f"{table.label}, row {repeated.idxmax()}: this time, like many others, has several rows of weather. "
+            f"{label}, row {repeated.idxmax()}: this time, like many others, has several rows of weather. "
             "Set `station`, or `issued` for forecasts, or add the clock's column to `time`."
         )
     unusable = ~((seconds >= EARLIEST_S) & (seconds < clock.now().timestamp() + 40 * DAY_S))
     if len(frame) and unusable.all():
         raise InputError(
-            f"{table.label}, row {frame.index[0]}, column {time[0]!r}: {texts[codes[0]]!r} is not a "
+            f"{label}, row {frame.index[0]}, column {time[0]!r}: {texts[codes[0]]!r} is not a "
             "usable time, nor is any other."
         )
-    findings.reject(
-        table.label, frame.index[unusable], time[0], texts[codes[unusable]], "weather without a usable time"
-    )
+    findings.reject(label, frame.index[unusable], time[0], texts[codes[unusable]], "weather without a usable time")
     interval_s = usual_gap_s(seconds, pd.factorize(rows["station"])[0]) or HOUR_S
     rows = rows.assign(time=as_times(np.where(unusable, np.nan, seconds)), interval_s=min(interval_s, DAY_S))
 
-    for name, target in COLUMNS.items():
-        rows[target] = np.nan
-        if name in quantities:
-            rows[target] = _values(frame, *quantities[name], target, interval_s, source, table.label, findings)
+    rows[list(COLUMNS.values())] = np.nan
+    for name, (column, unit) in quantities.items():
+        where = f"{label}, column {column!r}"
+        numbers = cells.numbers(frame[column], source, where)
+        numbers.check_mostly_read(frame[column], where)
+        values, impossible = _converted(numbers.values, unit, COLUMNS[name], interval_s)
+        wrong = numbers.unreadable | impossible
+        findings.reject(label, frame.index[wrong], column, frame[column].to_numpy()[wrong], "impossible weather")
+        rows[COLUMNS[name]] = np.where(wrong, np.nan, values).round(4)
     rows = rows[~unusable]
     if open_meteo_offset is not None or source.stamps == "end" or (source.stamps is None and stamps.ends_interval):
         # These amounts fell in the interval before their stamp. A temperature is of the moment.
         amounts = rows.drop(columns="temperature_c").assign(time=rows["time"] - pd.Timedelta(seconds=interval_s))
         rows = pd.concat([rows.drop(columns=["precipitation_mm", "snowfall_cm"]), amounts])
-    return (
-        rows.dropna(subset=list(COLUMNS.values()), how="all")
-        .groupby(["station", "time", "issued"], dropna=False, as_index=False)
-        .last()
-    )
+    rows = rows.dropna(subset=list(COLUMNS.values()), how="all")
+    return rows.groupby(WEATHER_KEY, dropna=False, as_index=False).last()
 
 
 def split_unit(column: str) -> tuple[str, str | None]:
-    """`rain (mm)` is rain in mm."""
+    """Splits a column's name into a quantity and a unit, if it names one: `rain (mm)` gives `rain` and `mm`."""
     name, _, last = plain(column).rpartition("_")
     return (name, UNITS[last]) if name and last in UNITS else (plain(column), None)
 
 
-def _quantity(table: Table, source: WeatherSource, name: str) -> tuple[str, str] | None:
+def _column_and_unit(table: Table, source: WeatherSource, name: str) -> tuple[str, str] | None:
     by_name = {split_unit(column)[0]: column for column in reversed(table.columns)}
     given = getattr(source, name)
     column = table.column(given, name) if given else next((by_name[n] for n in NAMES[name] if n in by_name), None)
@@ -214,24 +205,12 @@ def _quantity(table: Table, source: WeatherSource, name: str) -> tuple[str, str]
     return column, unit
 
 
-def _values(
-    frame: pd.DataFrame,
-    column: str,
-    unit: str,
-    target: str,
-    interval_s: int,
-    source: WeatherSource,
-    label: str,
-    findings: Findings,
-) -> Any:
-    read = cells.numbers(frame[column], source, f"{label}, column {column!r}")
-    read.check_mostly_read(frame[column], f"{label}, column {column!r}")
+def _converted(values: np.ndarray, unit: str, target: str, interval_s: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the values in the unit of the column `target`, and marks those that are impossible."""
     low, high = LIMITS[target]
     if target == "temperature_c":
-        values = {"C": read.values, "F": (read.values - 32) / 1.8, "K": read.values - 273.15}[unit]
+        values = {"C": values, "F": (values - 32) / 1.8, "K": values - 273.15}[unit]
     else:
-        values = read.values * MILLIMETRES[unit] / MILLIMETRES[target[-2:]]
+        values = values * MILLIMETRES[unit] / MILLIMETRES[target.rpartition("_")[2]]
         high *= max(1, min(interval_s // HOUR_S, 6))
-    wrong = read.unreadable | (values < low) | (values > high)
-    findings.reject(label, frame.index[wrong], column, frame[column].to_numpy()[wrong], "impossible weather")
-    return np.where(wrong, np.nan, values).round(4)
+    return values, (values < low) | (values > high)

@@ -1,4 +1,4 @@
-"""WZDx 4 feeds, as a table of events in the tidy layout."""
+"""Reads WZDx 4 feeds as a table of events in the tidy layout."""
 
 import json
 from pathlib import Path
@@ -17,7 +17,7 @@ COLUMNS = ["event_id", "start", "end", "impact", "direction", "announced"]
 
 
 def read_wzdx(path: Path) -> Features | None:
-    """None for any other file. Detours are left out, and a zone with a broken shape lies on no segment."""
+    """Returns the work zones, or None if the file is no WZDx feed. A zone with a broken shape gets no geometry."""
     if files.suffix(path.name) not in (".json", ".geojson"):
         return None
     with files.reading(path), files.members(path)[0].open() as stream:
@@ -35,19 +35,21 @@ def read_wzdx(path: Path) -> Features | None:
     return Features(frame_table(str(path), rows), gpd.GeoSeries(shapes, crs=WGS84))
 
 
-def _row(feature: dict[str, Any]) -> list[Any]:
+def _row(feature: dict[str, Any]) -> dict[str, Any]:
     zone = feature["properties"]
-    core, end = zone["core_details"], zone.get("end_date")
-    if zone.get("event_status") == "completed" and (updated := core.get("update_date")):  # perhaps ahead of plan
-        end = updated if not end or _moment(updated) < _moment(end) else end
-    return [
-        feature.get("id"),
-        zone.get("start_date"),
-        end,
-        _impact(zone),
-        core.get("direction"),
-        core.get("creation_date"),
-    ]
+    core = zone["core_details"]
+    end = zone.get("end_date")
+    updated = core.get("update_date")
+    if zone.get("event_status") == "completed" and updated and (not end or _moment(updated) < _moment(end)):
+        end = updated  # it was finished ahead of plan
+    return {
+        "event_id": feature.get("id"),
+        "start": zone.get("start_date"),
+        "end": end,
+        "impact": _impact(zone),
+        "direction": core.get("direction"),
+        "announced": core.get("creation_date"),
+    }
 
 
 def _moment(text: str) -> pd.Timestamp:
@@ -55,6 +57,7 @@ def _moment(text: str) -> pd.Timestamp:
 
 
 def _impact(zone: dict[str, Any]) -> str:
+    """Returns the share of lanes that are closed, or the word in `vehicle_impact` where the lanes tell no more."""
     if zone.get("event_status") == "cancelled":
         return "0"
     stated: str = zone.get("vehicle_impact") or "unknown"

@@ -1,4 +1,4 @@
-"""CSV and its relatives, in any common separator and encoding."""
+"""Reads CSV and its relatives, in any common separator and encoding."""
 
 import csv
 import io
@@ -16,14 +16,7 @@ import pyarrow.csv
 from traffic_tfm.config import Source
 from traffic_tfm.ingest.formats.files import Member
 from traffic_tfm.ingest.formats.header import HEAD_ROWS, find_header
-from traffic_tfm.ingest.formats.tables import (
-    CHUNK_CELLS,
-    OVERFLOW,
-    Rows,
-    Table,
-    from_arrow,
-    unique_names,
-)
+from traffic_tfm.ingest.formats.tables import CHUNK_CELLS, OVERFLOW, Rows, Table, from_arrow, unique_names
 
 HEAD_BYTES = 1_000_000
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits
@@ -57,10 +50,10 @@ def delimited_tables(member: Member, source: Source, wanted: set[str]) -> list[T
             list(islice(csv.reader(iter(lines.readline, ""), delimiter=separator, skipinitialspace=True), skip))
             row = skip + 1
             while block := _whole_rows(lines):
-                found = _cells(block, separator)
-                chunk = found.reindex(columns=range(len(names)), fill_value="").set_axis(names, axis=1)
-                if not source.header and found.shape[1] > len(names):
-                    chunk[OVERFLOW] = found.iloc[:, len(names) :].ne("").any(axis=1)
+                cells = _cells(block, separator)
+                chunk = cells.reindex(columns=range(len(names)), fill_value="").set_axis(names, axis=1)
+                if not source.header and cells.shape[1] > len(names):
+                    chunk[OVERFLOW] = cells.iloc[:, len(names) :].ne("").any(axis=1)
                 yield chunk.set_axis(chunk.index + row)
                 row += len(chunk)
 
@@ -68,7 +61,7 @@ def delimited_tables(member: Member, source: Source, wanted: set[str]) -> list[T
 
 
 def _whole_rows(lines: io.TextIOBase) -> str:
-    """The next block of text. It ends after a line, and not inside a quoted cell."""
+    """Reads the next block of text. It ends after a line, and not inside a quoted cell."""
     parts = [lines.read(CHUNK_CELLS * 6), lines.readline()]
     quotes = sum(part.count('"') for part in parts)
     while quotes % 2 and len(parts) < 1000:
@@ -78,7 +71,7 @@ def _whole_rows(lines: io.TextIOBase) -> str:
 
 
 def _cells(block: str, separator: str) -> pd.DataFrame:
-    """Arrow is ten times faster than `csv`, but takes only rows of one width and one line each."""
+    """Splits text into cells. Arrow is ten times faster than `csv`, but takes only rows of one width and one line."""
     width = block.count(separator, 0, block.find("\n")) + 1
     kind = pa.dictionary(pa.int32(), pa.string()) if width < 200 else pa.string()
     with suppress(pa.ArrowInvalid):
@@ -98,7 +91,7 @@ def _cells(block: str, separator: str) -> pd.DataFrame:
 
 
 def _regularity(rows: Rows) -> tuple[int, int]:
-    """How many rows share a width above one, header included, and that width."""
+    """Scores a separator by how many rows, header included, share a width above one, and then by that width."""
     widths = Counter(len(row) for row in rows if len(row) > 1)
     worded = {len(row) for row in rows if sum(bool(re.match(r"[^\W\d]", cell)) for cell in row) > 1}
     return max(((count + (width in worded), width) for width, count in widths.items()), default=(0, 0))

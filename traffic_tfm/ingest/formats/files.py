@@ -1,4 +1,4 @@
-"""Finding source files, and opening them whether or not they are compressed."""
+"""Finds source files, and opens them whether or not they are compressed."""
 
 import glob
 import gzip
@@ -23,19 +23,20 @@ TABLES = TEXT | EXCEL | PARQUET | JSON_LINES | {".json"}
 UNFINISHED = {".part", ".partial", ".tmp", ".filepart", ".crdownload"}  # and `~$`, for Excel's lock files
 
 # Tables compress 5 to 40 times.
-MAX_EXPANSION, FREE_BYTES = 200, 50_000_000
+MAX_EXPANSION = 200
+FREE_BYTES = 50_000_000  # up to this size, any expansion is allowed
 
 
 def suffix(name: str) -> str:
-    """The ending that tells the format: `.csv` for `A.CSV.gz`."""
+    """Returns the ending that tells the format: `.csv` for `A.CSV.gz`."""
     return PurePosixPath(name.lower().removesuffix(".gz")).suffix
 
 
 def find_files(
     root: Path, patterns: Iterable[str], suffixes: set[str] = TABLES, may_be_empty: bool = False
 ) -> list[Path]:
-    """Files, folders and globs, relative to `root`. They come in the order given, and by name within a pattern."""
-    found: list[Path] = []
+    """Expands files, folders and globs, relative to `root`. They come in the order given, and by name within each."""
+    paths: list[Path] = []
     for pattern in patterns:
         path = root / Path(pattern).expanduser()
         if path.is_dir() and suffix(path.name) != ".gdb":
@@ -51,15 +52,19 @@ def find_files(
         matches = sorted(file for file in matches if not file.name.startswith("~$") and file.suffix not in UNFINISHED)
         if not matches and not may_be_empty:
             raise InputError(f"No file to read at {path}. Check the path.")
-        found += matches
-    return list(dict.fromkeys(found))
+        paths += matches
+    return list(dict.fromkeys(paths))
 
 
-def without_others(found: list[Path], root: Path, others: set[str], project: Path) -> list[Path]:
-    """Leaves out the project's own files, and those that `others` name directly."""
+def without_others(paths: list[Path], root: Path, others: set[str], project: Path) -> list[Path]:
+    """Leaves out the files that the project itself writes, and those that `others` name directly, from `root`."""
     named = {(root / Path(path).expanduser()).resolve() for path in others}
-    own = [project / name for name in OWN_FOLDERS]
-    return [path for path in found if (real := path.resolve()) not in named and not any(map(real.is_relative_to, own))]
+    project_folders = [project / name for name in OWN_FOLDERS]
+
+    def is_kept(real_path: Path) -> bool:
+        return real_path not in named and not any(map(real_path.is_relative_to, project_folders))
+
+    return [path for path in paths if is_kept(path.resolve())]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Geometry from vector files and from columns of tables, as longitude and latitude on WGS 84."""
+"""Reads geometry from vector files and from columns of tables, as longitude and latitude on WGS 84."""
 
 import json
 import warnings
@@ -25,26 +25,31 @@ from traffic_tfm.ingest.formats.opening import open_tables
 from traffic_tfm.ingest.formats.tables import Table, frame_table
 
 WGS84 = "EPSG:4326"
-LOCATED = files.TABLES | files.VECTOR
+LOCATED = files.TABLES | files.VECTOR  # the suffixes of files that can hold geometry
+COORDINATES = ("longitude", "latitude", "end_longitude", "end_latitude")
 
 Shapes = Any  # a NumPy array of shapely geometries and None
 
 
 @dataclass(frozen=True)
 class Features:
+    """A table that may have a place for each row, either as the shapes of a vector file or in its columns."""
+
     table: Table
     shapes: gpd.GeoSeries | None = None  # by row; None for a plain table
 
     def locate(self, columns: list[str | None], source: Located, zone: str | None) -> tuple[pd.DataFrame, Shapes]:
-        """The rows of `columns`, and the geometry of each. A table's repeated rows count once."""
+        """Returns the rows of `columns`, and the geometry of each. A table's repeated rows count once.
+
+        `zone` is the project's time zone, which helps to notice swapped axes.
+        """
         if self.shapes is not None:
-            frame, shapes, crs = next(self.table.chunks()), self.shapes.to_numpy(), source.crs or self.shapes.crs
-        else:
-            names = ("geometry", "longitude", "latitude", "end_longitude", "end_latitude")
-            found = {name: self.table.optional(getattr(source, name), name) for name in names}
-            frame = self.table.distinct([*columns, *found.values()])
-            shapes, crs = _from_columns(frame, found, source, self.table.label), source.crs
-        return frame, _in_wgs84(shapes, crs, zone, self.table.label)
+            shapes = _in_wgs84(self.shapes.to_numpy(), source.crs or self.shapes.crs, zone, self.table.label)
+            return next(self.table.chunks()), shapes
+        place_columns = {name: self.table.optional(getattr(source, name), name) for name in ("geometry", *COORDINATES)}
+        frame = self.table.distinct([*columns, *place_columns.values()])
+        shapes = _from_columns(frame, place_columns, source, self.table.label)
+        return frame, _in_wgs84(shapes, source.crs, zone, self.table.label)
 
 
 def open_features(path: Path | Features, source: Located, expected: Collection[str]) -> list[Features]:
@@ -66,7 +71,7 @@ def open_features(path: Path | Features, source: Located, expected: Collection[s
 
 
 def frame_features(label: str, frame: pd.DataFrame) -> Features:
-    """A named index counts as columns, and a GeoDataFrame brings its geometry."""
+    """Wraps a frame. A named index counts as columns, and a GeoDataFrame brings its geometry."""
     shapes = frame.geometry if isinstance(frame, gpd.GeoDataFrame) else None
     columns = pd.DataFrame(frame if shapes is None else frame.drop(columns=shapes.name))
     in_index = [name for name in columns.index.names if name is not None and name not in columns]
@@ -88,10 +93,10 @@ def _is_vector(path: Path) -> bool:
 def _zipped_vector(path: Path) -> str | None:
     with zipfile.ZipFile(path) as archive:
         files.check_archive(archive, str(path))
-        found = [n for n in archive.namelist() if files.suffix(n) in files.VECTOR and not n.startswith("__MACOSX")]
-    if len(found) > 1:
-        raise InputError(f"{path} holds several vector files: {', '.join(found)}. Unpack it and name one.")
-    return found[0] if found else None
+        names = [n for n in archive.namelist() if files.suffix(n) in files.VECTOR and not n.startswith("__MACOSX")]
+    if len(names) > 1:
+        raise InputError(f"{path} holds several vector files: {', '.join(names)}. Unpack it and name one.")
+    return names[0] if names else None
 
 
 def _gdal_address(path: Path) -> str:
@@ -100,16 +105,11 @@ def _gdal_address(path: Path) -> str:
     return f"/vsigzip/{path}" if path.suffix.lower() == ".gz" else str(path)
 
 
-def _from_columns(frame: pd.DataFrame, found: dict[str, str | None], source: Located, label: str) -> Shapes:
-    if column := found["geometry"]:
-        return np.array(
-            [_parse_shape(cell, f"{label}, row {row}, column {column!r}") for row, cell in frame[column].items()],
-            object,
-        )
-    x, y, end_x, end_y = (
-        cells.number_column(frame, found[name], source, label)
-        for name in ("longitude", "latitude", "end_longitude", "end_latitude")
-    )
+def _from_columns(frame: pd.DataFrame, columns: dict[str, str | None], source: Located, label: str) -> Shapes:
+    if column := columns["geometry"]:
+        parsed = [_parse_shape(cell, f"{label}, row {row}, column {column!r}") for row, cell in frame[column].items()]
+        return np.array(parsed, object)
+    x, y, end_x, end_y = (cells.number_column(frame, columns[name], source, label) for name in COORDINATES)
     shapes = np.full(len(frame), None, object)
     placed = np.isfinite(x + y) & ((x != 0) | (y != 0))  # 0, 0 stands for "unknown"
     line = placed & np.isfinite(end_x + end_y) & ((x != end_x) | (y != end_y))
@@ -162,7 +162,7 @@ def _in_wgs84(shapes: Shapes, crs: Any, zone: str | None, label: str) -> Shapes:
 
 
 def zone_at(longitude: float, latitude: float) -> str | None:
-    """The time zone on land at a point."""
+    """Returns the time zone at a point, or None at sea."""
     import tzfpy  # slow to import
 
     name = tzfpy.get_tz(longitude, latitude)
@@ -170,7 +170,7 @@ def zone_at(longitude: float, latitude: float) -> str | None:
 
 
 def zone_of(segments: gpd.GeoDataFrame) -> str | None:
-    """The time zone where the segments lie. None without geometry, or if their clocks differ."""
+    """Returns the time zone where the segments lie, or None if they have no geometry or their clocks differ."""
     points = shapely.get_coordinates(segments.geometry.to_numpy())
     zones = pd.Series([zone_at(x, y) for x, y in points[:: len(points) // 200 + 1]], dtype=object).dropna()
     offsets = {datetime(2024, 7, 1, tzinfo=ZoneInfo(zone)).utcoffset() for zone in zones}
@@ -178,10 +178,13 @@ def zone_of(segments: gpd.GeoDataFrame) -> str | None:
 
 
 def _looks_swapped(x: float, y: float, zone: str | None) -> bool:
+    """Says whether a point lies on land, and on the clock of `zone`, only once its axes are exchanged."""
+    day = datetime(2024, 1, 15)
+
     def fits(longitude: float, latitude: float) -> bool:
-        found, day = zone_at(longitude, latitude), datetime(2024, 1, 15)
-        return found is not None and (
-            zone in (None, "UTC") or ZoneInfo(found).utcoffset(day) == ZoneInfo(zone).utcoffset(day)
-        )
+        local_zone = zone_at(longitude, latitude)
+        if local_zone is None:
+            return False
+        return zone in (None, "UTC") or ZoneInfo(local_zone).utcoffset(day) == ZoneInfo(zone).utcoffset(day)
 
     return abs(x) <= 90 and not fits(x, y) and fits(y, x)

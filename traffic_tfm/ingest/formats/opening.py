@@ -32,7 +32,7 @@ from traffic_tfm.ingest.formats.tables import (
 
 
 def open_tables(path: Path | Table, source: Source, expected: Collection[str] = ()) -> list[Table]:
-    """The tables in a file. `expected` column names help to find the header, the sheet and the files in a zip."""
+    """Opens a file's tables. `expected` column names help to find the header, the sheet and the files in a zip."""
     if isinstance(path, Table):
         return [path]
     wanted = {name_key(name) for name in expected}
@@ -46,6 +46,7 @@ def open_tables(path: Path | Table, source: Source, expected: Collection[str] = 
 
 
 def _best_fitting(tables: list[Table], wanted: set[str]) -> list[Table]:
+    """Keeps the tables that have the most of the wanted columns."""
     fits = [len(wanted & set(map(name_key, table.columns))) for table in tables]
     return [table for table, fit in zip(tables, fits, strict=True) if fit == max(fits)]
 
@@ -81,7 +82,7 @@ def _sheets(member: Member, source: Source, wanted: set[str]) -> list[Table]:
             frame = pd.DataFrame(cells[skip:], dtype=object).reindex(columns=range(len(names))).set_axis(names, axis=1)
             table = frame_table(f"{member.label}, sheet {sheet}", frame, skip + 1)
             tables.append(replace(table, name=member.name, title=[["sheet", sheet], *title]))
-    tables = _best_fitting(tables, wanted) if tables else []
+    tables = _best_fitting(tables, wanted)
     if len(tables) > 1 and not source.sheet:
         sheets = ", ".join(table.title[0][1] for table in tables)
         raise InputError(
@@ -96,7 +97,8 @@ def _parquet(member: Member) -> Table:
 
     def chunks() -> Iterator[pd.DataFrame]:
         # Row groups usually hold a power of two, and a batch that spans two of them is split.
-        row, size = 1, 1 << ((CHUNK_CELLS // len(names)).bit_length() - 1)
+        size = 1 << ((CHUNK_CELLS // len(names)).bit_length() - 1)
+        row = 1
         with member.open() as stream:
             for batch in pq.ParquetFile(stream).iter_batches(size):
                 frame = from_arrow(batch).set_axis(names, axis=1)
@@ -107,7 +109,7 @@ def _parquet(member: Member) -> Table:
 
 
 def _records(content: Any) -> list[Any]:
-    """A list of rows, an object around one such list, or a single row."""
+    """Finds the rows in JSON that is a list of rows, an object around one such list, or a single row."""
     if isinstance(content, dict):
         lists = [
             value
@@ -127,13 +129,13 @@ def _json(member: Member, lines: bool) -> Table:
             while batch := list(islice(records, 100_000)):
                 yield pd.DataFrame(batch, dtype=object)
 
-    given = list(next(frames(), pd.DataFrame()).columns)
-    names = unique_names(given, member.label)
+    keys = list(next(frames(), pd.DataFrame()).columns)
+    names = unique_names(keys, member.label)
 
     def chunks() -> Iterator[pd.DataFrame]:
         row = 1
         for frame in frames():
-            yield frame.reindex(columns=given).set_axis(names, axis=1).set_axis(pd.RangeIndex(len(frame)) + row)
+            yield frame.reindex(columns=keys).set_axis(names, axis=1).set_axis(pd.RangeIndex(len(frame)) + row)
             row += len(frame)
 
     return Table(member.label, member.name, names, chunks)

@@ -27,13 +27,14 @@ Rows = list[list[str]]
 
 @lru_cache(maxsize=100_000)
 def plain(name: str) -> str:
-    """A name without its case, accents and punctuation: `Débit (veh/h)` is `debit_veh_h`."""
+    """Removes a name's case, accents and punctuation: `Débit (veh/h)` becomes `debit_veh_h`."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z]|ID\b)", "_", name)
     letters = "".join(c for c in unicodedata.normalize("NFKD", spaced.casefold()) if not unicodedata.combining(c))
     return re.sub(r"[\W_]+", "_", letters).strip("_")
 
 
 def name_key(name: str) -> str:
+    """Returns the form in which column names are compared, so that `Site ID` equals `siteid`."""
     return plain(name).replace("_", "")
 
 
@@ -41,8 +42,8 @@ def name_key(name: str) -> str:
 class Table:
     """Chunks are indexed by the row's number in the file, as an editor shows it."""
 
-    label: str
-    name: str
+    label: str  # says in messages where the table is
+    name: str  # of its file
     columns: list[str]
     _chunks: Callable[[], Iterator[pd.DataFrame]]
     title: Rows = field(default_factory=list)  # the rows above the header
@@ -51,38 +52,41 @@ class Table:
         return self.label
 
     def find(self, name: str) -> str | None:
+        """Returns the column of that name, whatever its case and punctuation, or None."""
         matches = [c for c in self.columns if c == name] or [c for c in self.columns if name_key(c) == name_key(name)]
         if len(matches) > 1 or (matches and f"{matches[0]} (2)" in self.columns):
             raise InputError(f"{self.label} has several columns named {name!r}. Rename or remove all but one.")
         return matches[0] if matches else None
 
     def column(self, name: str, setting: str) -> str:
-        found = self.find(name)
-        if found is None:
+        """Like `find`, but a missing column raises an error that tells the user to correct `setting`."""
+        column = self.find(name)
+        if column is None:
             closest = suggest(name, self.columns)
             raise NeedsSettingError(
                 f"{self.label} has no column {name!r}.",
                 setting=f"Set `{setting}` in traffic.toml, or narrow `paths`. {closest}",
                 change=f"Add it to every row, or rename the column that holds it. {closest}",
             )
-        return found
+        return column
 
     def optional(self, name: str | None, setting: str) -> str | None:
-        """The column that a setting names, or else the one named like the setting."""
+        """Returns the column `name`, which must exist. Without a name, looks for one that is named like the setting."""
         return self.column(name, setting) if name else self.find(setting)
 
     def optional_columns(self, names: list[str], setting: str) -> list[str]:
-        """As `optional`, for a setting that may name several."""
+        """Like `optional`, for a setting that may name several columns."""
         if names:
             return [self.column(name, setting) for name in names]
-        return [found] if (found := self.find(setting)) else []
+        column = self.find(setting)
+        return [column] if column else []
 
     def chunks(self) -> Iterator[pd.DataFrame]:
         with reading(self.label):
             yield from self._chunks()
 
     def distinct(self, columns: Iterable[str | None]) -> pd.DataFrame:
-        """The first of each distinct row of some columns, for what an observations file repeats on every row."""
+        """Returns the distinct rows of some columns, since a file of readings may repeat its context on every row."""
         names = list(dict.fromkeys(filter(None, columns)))
         parts = []
         for chunk in self.chunks():
@@ -102,7 +106,7 @@ def without_blank_rows(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def from_arrow(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
-    """With numbered columns. `to_pandas` is slower where a dictionary-coded column has many distinct texts."""
+    """Converts to a frame with numbered columns. `to_pandas` is slower on a dictionary of many distinct texts."""
     columns = {}
     for place, column in enumerate(table.columns):
         if pa.types.is_dictionary(column.type):
@@ -115,12 +119,13 @@ def from_arrow(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
 
 
 def frame_table(label: str, frame: pd.DataFrame, first_row: int = 1) -> Table:
+    """Wraps a frame as a table of one chunk, whose rows are numbered from `first_row`."""
     frame = frame.set_axis(unique_names(frame.columns, label), axis=1).set_axis(pd.RangeIndex(len(frame)) + first_row)
     return Table(label, Path(label).name, list(frame.columns), lambda: iter([frame]))
 
 
 def unique_names(names: Iterable[object], label: str) -> list[str]:
-    """Unique names: the second `flow` is `flow (2)`, and a blank third is `column 3`."""
+    """Makes column names unique: the second `flow` becomes `flow (2)`, and a blank third name `column 3`."""
     seen: Counter[str] = Counter()
     unique = []
     for place, given in enumerate(names, 1):
@@ -134,7 +139,7 @@ def unique_names(names: Iterable[object], label: str) -> list[str]:
 
 
 def cell_text(cell: Any) -> str:
-    """A typed cell as it was most likely entered: 7.0 is `7`."""
+    """Returns a typed cell as it was most likely entered: 7.0 becomes `7`."""
     if cell is None or cell is pd.NaT or cell is pd.NA or (isinstance(cell, float) and cell != cell):
         return ""
     if hasattr(cell, "total_seconds"):  # Excel holds 24:00 as a duration

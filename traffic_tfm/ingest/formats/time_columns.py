@@ -1,4 +1,4 @@
-"""The columns of a table that together give a time, as one text or one moment for each row."""
+"""Joins the columns that together give a time into one text, or one moment, for each row."""
 
 import re
 from collections.abc import Sequence
@@ -19,8 +19,8 @@ _RANGE = (
 )
 
 
-def stamp_texts(frame: pd.DataFrame, columns: list[str]) -> tuple[cells.Codes, "pd.Index[str]"]:
-    """One stamp from one column, from date and clock, or from year, month, day, hour and minute."""
+def stamp_texts(frame: pd.DataFrame, columns: list[str]) -> cells.Coded:
+    """Makes each row's stamp from one column, from date and clock, or from year, month, day, hour and minute."""
     if len(columns) == 1:
         return cells.factorize(frame[columns[0]])
     codes, texts = cells.joined(frame, columns, "\n")
@@ -30,40 +30,41 @@ def stamp_texts(frame: pd.DataFrame, columns: list[str]) -> tuple[cells.Codes, "
     numbers = {int(row[1]) for row in rows if len(row) == 2 and row[1].isdecimal()}
     highest = max(numbers, default=0)
     is_hhmm = highest >= 1000 or (highest > 24 and all(number % 5 == 0 for number in numbers))
-    return codes, pd.Index([_assemble(row, is_hhmm) if row[0] else "" for row in rows], dtype="str")
+    return cells.Coded(codes, pd.Index([_assemble(row, is_hhmm) if row[0] else "" for row in rows], dtype="str"))
 
 
 def _assemble(parts: list[str], is_hhmm: bool) -> str:
-    date, *clock = date_text(parts[0]), *parts[1:]
+    """Joins a date and what follows it: a clock, or an hour and a minute, and perhaps AM or PM."""
+    date = date_text(parts[0])
+    clock = parts[1:]
     if not clock:
         return date
     if not clock[0]:
         return f"{date} (no time)"
-    half = clock.pop() if clock[-1][:1].isalpha() and len(clock) > 1 else ""
-    hhmm = clock[0].zfill(4) if is_hhmm else clock_text(clock[0])
-    return f"{date} {f'{clock[0]}:{clock[1]:0>2}' if len(clock) == 2 else hhmm} {half}"
+    am_or_pm = clock.pop() if clock[-1][:1].isalpha() and len(clock) > 1 else ""
+    if len(clock) == 2:
+        return f"{date} {clock[0]}:{clock[1]:0>2} {am_or_pm}"
+    return f"{date} {clock[0].zfill(4) if is_hhmm else clock_text(clock[0])} {am_or_pm}"
 
 
 def date_text(text: str) -> str:
-    """A date without the midnight that exports add to it."""
+    """Removes the midnight that exports add to a date."""
     return re.sub(r"[T ]+(00?:00(:00(\.0+)?)?|12:00(:00)? AM)(Z|\+00(:00)?)?$", "", text)
 
 
 def clock_text(text: str) -> str:
-    """The start of a range such as `08:00-09:00`, and a clock without Excel's dummy date."""
+    """Reduces a range such as `08:00-09:00` to its start, and removes Excel's dummy date from a clock."""
     text = re.sub(r"^(1899-12-3[01]|1900-01-00|1970-01-01)[T ]", "", text.strip())
     return re.sub(_RANGE, r"\1", text.lower().replace("1900-01-01 00", "24"))
 
 
 def instant_texts(frame: pd.DataFrame, column: str | list[str] | None) -> "pd.Series[str]":
-    """A list is a date and a clock, which may be blank. The year 9999 stands for "no end", and becomes a blank."""
+    """Returns each row's time as text. A list of columns is a date and a clock, and the clock may be blank."""
     if not column:
         return pd.Series("", frame.index, "str")
     codes, texts = stamp_texts(frame, [column] if isinstance(column, str) else column)
-    return pd.Series(
-        texts.str.removesuffix(" (no time)").where(~texts.str.contains(r"(?:^|[-/. ])9999(?:$|[-/. ])"), "")[codes],
-        frame.index,
-    )
+    means_no_end = texts.str.contains(r"(?:^|[-/. ])9999(?:$|[-/. ])")
+    return pd.Series(texts.str.removesuffix(" (no time)").where(~means_no_end, "")[codes], frame.index)
 
 
 def parse_instants(
@@ -73,9 +74,9 @@ def parse_instants(
     where: str,
     date_order: DateOrder | None = None,
 ) -> list[pd.DatetimeIndex]:
-    """Columns of single moments, such as the start and end of roadworks, read in one date order.
+    """Reads columns of single moments, such as the start and end of roadworks, all in one date order.
 
-    Blanks, and a column that is None, give NaT. Anything unreadable stops.
+    Blanks, the year 9999 and a column that is None give NaT. Anything unreadable raises InputError.
     """
     codes, texts = cells.factorize(pd.concat([instant_texts(frame, column) for column in columns]))
     stamps = parse_stamps(texts, zone, where, date_order, regular=False)
@@ -84,8 +85,7 @@ def parse_instants(
         column, row = divmod(int(wrong.argmax()), len(frame))
         raise InputError(
             f"{where}, row {frame.index[row]}, column {some(np.atleast_1d(columns[column] or ''))!r}: "
-            f"{texts[codes[wrong.argmax()]]!r} "
-            "is not a time. Write it as 2025-03-31 08:00, or leave it blank."
+            f"{texts[codes[wrong.argmax()]]!r} is not a time. Write it as 2025-03-31 08:00, or leave it blank."
         )
     instants = to_utc(stamps.wall, stamps.offset, zone)[0]
     after_skipped_hour = to_utc(stamps.wall + HOUR_S, stamps.offset, zone)[0]

@@ -1,7 +1,7 @@
-"""Time stamps as people write them, read into UTC."""
+"""Parses time stamps as people write them."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -52,12 +52,13 @@ class Stamps:
 def parse_stamps(
     texts: "pd.Index[str]", zone: str, where: str, date_order: DateOrder | None = None, regular: bool = True
 ) -> Stamps:
-    """Reads one file's distinct stamps together, so that all get one date order.
+    """Reads one file's distinct stamps together, so that all get one date order. `where` starts any message.
 
     In a `regular` series, the order that makes the days consecutive is the right one.
+    `zone` only tells which abbreviations, such as CEST, are understood.
     """
     parts = pc.extract_regex(_numeric_dates(pa.array(texts, pa.string())), _STAMP)
-    field = {f.name: pc.struct_field(parts, f.name).fill_null("") for f in parts.type}
+    field = {group.name: pc.struct_field(parts, group.name).fill_null("") for group in parts.type}
 
     def number(name: str, default: float = np.nan) -> Seconds:
         digits = pc.replace_substring(field[name], ",", ".")
@@ -66,47 +67,49 @@ def parse_stamps(
     def equals(name: str, value: str) -> NDArray[np.bool_]:
         return np.asarray(pc.equal(field[name], value))
 
-    a, b, c = number("a"), number("b"), number("c")
-    hour, minute, second = number("hour", 0), number("minute", 0), number("second", 0)
+    a, b, c = number("a"), number("b"), number("c")  # the date's three numbers, as written
     year_first = a > 99
     year = np.where(year_first, a, np.where(c > 99, c, c + np.where(c < 70, 2000, 1900)))
-    doubtful = (a <= 31) & (a != b)
-    if doubtful.any():
-        dotted = bool(equals("mark", ".")[doubtful].all())
+    days_by_order: dict[DateOrder, Seconds] = {
+        "day-first": _days(year, b, np.where(year_first, c, a)),
+        "month-first": _days(year, a, b),
+    }
+    order_matters = (a <= 31) & (a != b)
+    if order_matters.any():
         date_order = _date_order(
-            year[doubtful],
-            a[doubtful],
-            b[doubtful],
-            texts[doubtful],
+            {order: days[order_matters] for order, days in days_by_order.items()},
+            texts[order_matters],
             where=where,
             given=date_order,
-            dotted=dotted,
+            dotted=bool(equals("mark", ".")[order_matters].all()),
             regular=regular,
-            certain_days=_days(year, a, a)[a == b],
+            certain_days=days_by_order["day-first"][a == b],
         )
-    month_first = ~year_first & (date_order == "month-first")
-    days = _days(year, np.where(month_first, a, b), np.where(year_first, c, np.where(month_first, b, a)))
+    days = np.where(year_first, days_by_order["day-first"], days_by_order[date_order or "day-first"])
+
+    hour, minute, second = number("hour", 0), number("minute", 0), number("second", 0)
     hour = np.where(equals("half", ""), hour, hour % 12 + 12 * equals("half", "p"))
     clock = hour * HOUR_S + minute * 60 + np.round(second)
     wall = np.where((minute < 60) & (second < 61) & (clock <= DAY_S), days * DAY_S + clock, np.nan)
 
     offset = (number("zone_hours") * HOUR_S + number("zone_minutes", 0) * 60) * np.where(equals("sign", "-"), -1, 1)
-    named = pd.Series(field["zone"], dtype="str")
-    by_name = named.map(_zone_names(zone)).to_numpy(np.float64)
-    wall[(named != "").to_numpy() & np.isnan(by_name) & np.isnan(offset)] = np.nan
-    offset = np.where(np.isnan(offset), by_name, offset)
-    _read_counts(texts, wall, offset)
+    abbreviations = pd.Series(field["zone"], dtype="str")
+    offset = np.where(np.isnan(offset), abbreviations.map(_zone_offsets(zone)).to_numpy(np.float64), offset)
+    wall[(abbreviations != "").to_numpy() & np.isnan(offset)] = np.nan
+    _fill_in_numeric_stamps(texts, wall, offset)
+    return Stamps(wall, offset, date_order if order_matters.any() else None, _end_intervals(clock[~np.isnan(wall)]))
 
-    clocks = clock[~np.isnan(wall)]
-    just_before = (clocks + 60) % 300 < 60  # 0:14:00, 0:59:59
-    ends = len(clocks) > 2 and (
-        (clocks.max() == DAY_S and clocks.min() > 0) or (just_before & (clocks % 60 % 59 == 0)).mean() > 0.9
-    )
-    return Stamps(wall, offset, date_order if doubtful.any() else None, bool(ends))
+
+def _end_intervals(clocks: Seconds) -> bool:
+    """Says whether clocks run to 24:00 without a 0:00, or fall just before a full interval, as 0:14 and 0:59:59 do."""
+    if len(clocks) <= 2:
+        return False
+    just_before = ((clocks + 60) % 300 < 60) & np.isin(clocks % 60, (0, 59))
+    return bool((clocks.max() == DAY_S and clocks.min() > 0) or just_before.mean() > 0.9)
 
 
 def _numeric_dates(texts: pa.Array) -> pa.Array:
-    """Month names and compact dates become year-month-day."""
+    """Rewrites dates with month names, and compact dates such as 20250331, as year-month-day."""
     texts = pc.utf8_lower(texts)
     replace = pc.replace_substring_regex
     if pc.any(pc.match_substring_regex(texts, r"[a-zäéû]{3}|\x{202f}|\x{a0}|年")).as_py():
@@ -114,7 +117,8 @@ def _numeric_dates(texts: pa.Array) -> pa.Array:
         texts = replace(texts, r"^(\d{4})年(\d+)月(\d+)日\s*", r"\1-\2-\3 ")
         texts = replace(texts, r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", "")
         for month, names in enumerate(_MONTHS, 1):
-            name, day = rf"(?:{names})\pL*\.?", r"(\d{1,2})(?:st|nd|rd|th)?"
+            name = rf"(?:{names})\pL*\.?"
+            day = r"(\d{1,2})(?:st|nd|rd|th)?"
             texts = replace(texts, rf"^{day}\.?[-/ ]?{name},?[-/ ]?(\d{{4}})", rf"\2-{month}-\1")
             texts = replace(texts, rf"^{day}\.?[-/ ]{name}[-/ ](\d{{2}})\b", rf"20\2-{month}-\1")
             texts = replace(texts, rf"^{name}[-/ ]{day},?[-/ ](\d{{4}})", rf"\2-{month}-\1")
@@ -128,19 +132,20 @@ def _numeric_dates(texts: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(replace(texts, date + r"(\D|$)", r"\1-\2-\3\4"))
 
 
-def _read_counts(texts: "pd.Index[str]", wall: Seconds, offset: Seconds) -> None:
-    """Fills in Unix times, in seconds to nanoseconds, and Excel's day numbers."""
-    left = np.flatnonzero(np.isnan(wall))
-    count = pd.to_numeric(pd.Series(texts[left].str.replace(",", ".")), errors="coerce").to_numpy(np.float64)
-    for scale in (1, 1e3, 1e6, 1e9):
-        unix = (count / scale > 6e8) & (count / scale < 4e9)  # 1989 to 2096
-        wall[left[unix]], offset[left[unix]] = np.round(count[unix] / scale), 0
-    excel = (count > 32_000) & (count < 80_000)
-    wall[left[excel]] = np.round((count[excel] - 25_569) * DAY_S)
+def _fill_in_numeric_stamps(texts: "pd.Index[str]", wall: Seconds, offset: Seconds) -> None:
+    """Where `wall` is still NaN, fills in Unix times, in seconds to nanoseconds, and Excel's day numbers."""
+    unread = np.flatnonzero(np.isnan(wall))
+    number = pd.to_numeric(pd.Series(texts[unread].str.replace(",", ".")), errors="coerce").to_numpy(np.float64)
+    for per_second in (1, 1e3, 1e6, 1e9):
+        is_unix = (number / per_second > 6e8) & (number / per_second < 4e9)  # 1989 to 2096
+        wall[unread[is_unix]] = np.round(number[is_unix] / per_second)
+        offset[unread[is_unix]] = 0
+    is_excel = (number > 32_000) & (number < 80_000)
+    wall[unread[is_excel]] = np.round((number[is_excel] - 25_569) * DAY_S)  # Excel's number for 1 January 1970
 
 
 def _days(year: Seconds, month: Seconds, day: Seconds) -> Seconds:
-    """Days since 1970; NaN for a date that does not exist."""
+    """Returns days since 1970, and NaN for a date that does not exist."""
     valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31) & (year >= 1700) & (year <= 2200)
     months = np.where(valid, (year - 1970) * 12 + month - 1, 0).astype(np.int64)
     first, following = (
@@ -150,9 +155,7 @@ def _days(year: Seconds, month: Seconds, day: Seconds) -> Seconds:
 
 
 def _date_order(
-    year: Seconds,
-    a: Seconds,
-    b: Seconds,
+    days: dict[DateOrder, Seconds],
     texts: "pd.Index[str]",
     *,
     where: str,
@@ -161,17 +164,17 @@ def _date_order(
     regular: bool,
     certain_days: Seconds,
 ) -> DateOrder:
-    days: dict[DateOrder, Seconds] = {"day-first": _days(year, b, a), "month-first": _days(year, a, b)}
+    """Chooses the order of `texts` from the days that each order gives, or raises InputError."""
     exists = ~np.isnan(days["day-first"]) | ~np.isnan(days["month-first"])
-    against = {order: texts[np.isnan(days[order]) & exists] for order in days}
-    possible = [order for order in days if against[order].empty]
+    counterexamples = {order: texts[np.isnan(days[order]) & exists] for order in days}
+    possible = [order for order in days if counterexamples[order].empty]
     if not possible:
-        examples = " and ".join(repr(found[0]) for found in against.values())
+        examples = " and ".join(repr(dates[0]) for dates in counterexamples.values())
         raise InputError(
             f"{where} mixes day-first and month-first dates, such as {examples}. Export it again in one order."
         )
     if given and given not in possible:
-        raise InputError(f'{where}: {against[given][0]!r} is not {given}. Set date_order = "{possible[0]}".')
+        raise InputError(f'{where}: {counterexamples[given][0]!r} is not {given}. Set date_order = "{possible[0]}".')
     if given or len(possible) == 1 or dotted or not exists.any():
         return given or possible[0]
     consecutive = [order for order in days if 1 in np.diff(np.unique(np.r_[days[order], certain_days]))]
@@ -184,8 +187,8 @@ def _date_order(
     )
 
 
-def _zone_names(zone: str) -> dict[str, float]:
-    """UTC's names, and the project zone's own. Others, such as IST or CST, mean several things."""
+def _zone_offsets(zone: str) -> dict[str, float]:
+    """Returns the offsets of UTC's and the zone's abbreviations. Others, such as IST or CST, mean several things."""
     seasons = [datetime(2024, month, 15, tzinfo=ZoneInfo(zone)) for month in (1, 7)]
-    own = {str(t.tzname()).lower(): offset.total_seconds() for t in seasons if (offset := t.utcoffset()) is not None}
-    return own | {"z": 0.0, "utc": 0.0, "gmt": 0.0}
+    offsets = {str(day.tzname()).lower(): (day.utcoffset() or timedelta()).total_seconds() for day in seasons}
+    return offsets | {"z": 0.0, "utc": 0.0, "gmt": 0.0}

@@ -1,1 +1,1 @@
-"""What `init` makes of the files: settings proposed from names and values, and questions where they do not decide."""
+"""Proposes the settings that `init` writes, from the files' names and values. What they leave open is asked."""

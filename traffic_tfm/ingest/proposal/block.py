@@ -1,4 +1,4 @@
-"""A part of traffic.toml in the making."""
+"""One block of traffic.toml while it is being proposed, with its comments and open questions."""
 
 import json
 import re
@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from traffic_tfm.config import TO_DECIDE
+
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f]")  # a TOML comment cannot hold them
 
 
 @dataclass
@@ -16,11 +18,13 @@ class Block:
     hints: list[str] = field(default_factory=list)  # commented lines that may be left as they are
     questions: list[str] = field(default_factory=list)  # commented lines without which nothing can be read
     guesses: dict[str, Any] = field(default_factory=dict)  # the values on those lines
-    enabled: bool = True
+    enabled: bool = True  # if not, its settings are commented out
 
     def set(self, name: str, value: Any, comment: str = "") -> None:
+        """Adds a setting, unless its value is None or an empty list. A list of one column is written as that column."""
         if value is not None and value != []:
-            self.settings[name] = value[0] if isinstance(value, list) and len(value) == 1 and name != "paths" else value
+            is_single = isinstance(value, list) and len(value) == 1 and name != "paths"
+            self.settings[name] = value[0] if is_single else value
             self.comments[name] = comment
 
     def hint(self, name: str, value: Any, comment: str) -> None:
@@ -31,8 +35,8 @@ class Block:
         self.guesses[name] = value
 
     def report(self, problem: Exception) -> None:
-        """Reading with the proposed settings failed; the message says what to change."""
-        self.questions.append("# " + re.sub(r"[\x00-\x1f\x7f]", " ", str(problem)))
+        """Adds, as a question, the error that reading with the proposed settings raised."""
+        self.questions.append("# " + CONTROL_CHARACTERS.sub(" ", str(problem)))
 
     def render(self) -> str:
         lines = [f"[[{self.heading}]]"] if self.heading else []
@@ -45,7 +49,7 @@ class Block:
 
 
 def _line(name: str, value: Any, comment: str) -> str:
-    comment = re.sub(r"[\x00-\x1f\x7f]", " ", comment)
+    comment = CONTROL_CHARACTERS.sub(" ", comment)
     return f"{name} = {_toml(value)}" + (f"  # {comment}" if comment else "")
 
 

@@ -16,23 +16,30 @@ from traffic_tfm.ingest.proposal.sample import Sample
 from traffic_tfm.ingest.proposal.stamps import CLOCK, propose_time
 
 LENGTH_UNITS = {"m": "m", "meters": "m", "metres": "m", "km": "km", "miles": "mi", "mi": "mi", "ft": "ft", "feet": "ft"}
+WKT_OR_GEOJSON = r"(?is)(SRID=\d+;)?(multi)?(point|linestring)\b.*|\{.*coordinates.*"
+COORDINATE_PAIR = r"[(\[]?-?\d+\.\d+, ?-?\d+\.\d+[)\]]?"
 
 
 def _set_column(block: Block, setting: str, column: str | None) -> None:
+    """Names a column, unless it has the setting's own name and is candidates anyway."""
     if column and plain(column) != setting:
         block.set(setting, column)
 
 
+def _set_start_and_end(block: Block, columns: list[str], start_setting: str, end_setting: str) -> bool:
+    """Sets the two if `columns` holds one start, and perhaps an end. Says whether it does."""
+    ends = named(columns, "end") if len(columns) > 1 else []
+    starts = [c for c in columns if c not in ends]
+    if len(starts) == 1:
+        _set_column(block, start_setting, starts[0])
+        _set_column(block, end_setting, next(iter(ends), None))
+    return len(starts) == 1
+
+
 def propose_geometry(block: Block, sample: Sample) -> bool:
-    """For a table. Says whether it has any."""
-    shapes = [
-        c
-        for c in sample.columns
-        if sample.looks_like(c, r"(?is)(SRID=\d+;)?(multi)?(point|linestring)\b.*|\{.*coordinates.*")
-    ]
-    pairs = [
-        c for c in named(sample.columns, "geometry") if sample.looks_like(c, r"[(\[]?-?\d+\.\d+, ?-?\d+\.\d+[)\]]?")
-    ]
+    """Proposes the columns that hold a table's geometry, and says whether there are any."""
+    shapes = [c for c in sample.columns if sample.looks_like(c, WKT_OR_GEOJSON)]
+    pairs = [c for c in named(sample.columns, "geometry") if sample.looks_like(c, COORDINATE_PAIR)]
     axes = {axis: [c for c in named(sample.columns, axis) if sample.is_number(c)] for axis in ("latitude", "longitude")}
     if shapes or (pairs and not all(axes.values())):
         _set_column(block, "geometry", (shapes or pairs)[0])
@@ -41,23 +48,18 @@ def propose_geometry(block: Block, sample: Sample) -> bool:
         return False
     for axis, columns in axes.items():
         columns = [c for c in columns if plain(c) not in ("x", "y", "easting")] or columns
-        ends = named(columns, "end") if len(columns) > 1 else []
-        starts = [c for c in columns if c not in ends]
-        if len(starts) == 1:
-            _set_column(block, axis, starts[0])
-            _set_column(block, f"end_{axis}", next(iter(ends), None))
-        else:
+        if not _set_start_and_end(block, columns, axis, f"end_{axis}"):
             block.ask(axis, columns[0], f"which of {some(columns)}?")
     return True
 
 
 def propose_attributes(block: Block, sample: Sample) -> None:
     for setting in ("name", "direction", "road_class", "lanes", "speed_limit", "from_node", "to_node"):
-        found = named(sample.columns, setting, exactly=True)
-        if not found and setting.endswith("node"):
-            found = named(named(sample.columns, setting), "id")
-        if len(found) == 1:
-            _set_column(block, setting, found[0])
+        candidates = named(sample.columns, setting, exactly=True)
+        if not candidates and setting.endswith("node"):
+            candidates = named(named(sample.columns, setting), "id")
+        if len(candidates) == 1:
+            _set_column(block, setting, candidates[0])
     for column in sample.columns:
         match = re.fullmatch(r"(?:length|len|longueur)(?:_(\w+))?|(miles)", plain(column))
         unit = LENGTH_UNITS.get(match[1] or match[2]) if match else None
@@ -69,7 +71,7 @@ def propose_attributes(block: Block, sample: Sample) -> None:
 
 
 def propose_segment_id(block: Block, sample: Sample, observed: Collection[str]) -> None:
-    """The column, or pair of columns, whose values are the readings' ids."""
+    """Proposes the column, or pair of columns, that holds the most of the readings' ids, which are `observed`."""
     if sample.table.find("segment_id"):
         return
     keys = [[column] for column in sample.columns[:200] if not sample.distinct(column).empty]
@@ -77,104 +79,99 @@ def propose_segment_id(block: Block, sample: Sample, observed: Collection[str]) 
     if not any(matches):
         starts = {name.partition("_")[0] for name in observed}
         pairs = [
-            [a, b]
-            for [a], [b] in permutations(keys, 2)
-            if means(b, "direction", "id", "site") and sample.distinct(a).isin(starts).any()
+            [first, second]
+            for [first], [second] in permutations(keys, 2)
+            if means(second, "direction", "id", "site") and sample.distinct(first).isin(starts).any()
         ]
         keys = keys + pairs
-        matches += [int(cells.ids(sample.frame, pair)[1].isin(observed).sum()) for pair in pairs]
+        matches += [int(cells.ids(sample.frame, pair).texts.isin(observed).sum()) for pair in pairs]
     best = [key for key, count in zip(keys, matches, strict=True) if count and count == max(matches)]
     best = [key for key in best if means(key[0], "id")] or best
+    named_id = named(sample.columns, "id", exactly=True)
     if best and all(sample.distinct(key[0]).equals(sample.distinct(best[0][0])) for key in best):
         block.set("segment_id", best[0], "it holds the readings' ids")
-    elif not observed and len(ids := named(sample.columns, "id", exactly=True)) == 1:
-        block.set("segment_id", ids)
+    elif not observed and len(named_id) == 1:
+        block.set("segment_id", named_id)
     else:
         options = [key[0] for key in best] or named(sample.columns, "id") or sample.columns or ["column"]
-        block.ask(
-            "segment_id",
-            options[0],
-            f"which column holds the readings' ids, such as {some(observed, 3)}? {some(options, 15)}",
-        )
+        question = f"which column holds the readings' ids, such as {some(observed, 3)}? {some(options, 15)}"
+        block.ask("segment_id", options[0], question)
 
 
 def propose_links(block: Block, sample: Sample) -> None:
     for setting, meaning in (("from_id", "start"), ("to_id", "end")):
-        found = named(sample.columns, meaning) or named(sample.columns, setting.replace("_id", "_node"), exactly=True)
-        if len(found) == 1:
-            _set_column(block, setting, found[0])
+        candidates = named(sample.columns, meaning) or named(
+            sample.columns, setting.replace("_id", "_node"), exactly=True
+        )
+        if len(candidates) == 1:
+            _set_column(block, setting, candidates[0])
         elif not sample.table.find(setting):
             block.ask(setting, "column", f"one of {some(sample.columns, 15)}")
 
 
 def propose_weather(block: Block, sample: Sample, own_file: bool) -> bool:
-    """Says whether the table has weather. An amount whose unit is not named stays commented out."""
-    usable = False
-    for quantity in COLUMNS:
-        numeric = [
-            c
-            for c in named(sample.columns, quantity)
-            if sample.is_number(c) and not re.search("probab|apparent|depth", plain(c))
-        ]
-        usual = [c for name in NAMES[quantity] for c in numeric if split_unit(c)[0] == name]
-        if not numeric:
-            continue
-        column = (usual or numeric)[0]
-        unit = split_unit(column)[1] or (
-            "K" if quantity == "temperature" and np.nanmedian(sample.numbers(column)) > 200 else None
-        )
-        if unit and (usual or len(numeric) == 1):
-            usable = True
-            if not (usual and split_unit(column)[1]):
-                block.set(quantity, column)
-                block.set(f"{quantity}_unit", unit)
-        else:
-            write = block.ask if own_file and quantity == "precipitation" else block.hint
-            write(quantity, column, f"or another of {some(numeric)}" if len(numeric) > 1 else "")
-            if quantity == "temperature":
-                write("temperature_unit", "C", "or F")
-            else:
-                write(f"{quantity}_unit", "mm", "or cm or in; the file does not say")
+    """Says whether the table has weather. Without `own_file`, it is a table of readings, and nothing is asked."""
+    usable = [quantity for quantity in COLUMNS if _propose_quantity(block, sample, quantity, own_file)]
     if own_file:
-        issued = sample.one("issued")
+        issued = sample.only_column("issued")
         _set_column(block, "issued", issued)
         propose_time(block, sample, [issued])
         for axis in ("latitude", "longitude"):
-            _set_column(block, axis, sample.one(axis, exactly=True))
+            _set_column(block, axis, sample.only_column(axis, exactly=True))
         _set_column(block, "station", next(iter(named(sample.columns, "station", exactly=True)), None))
         if not named(sample.columns, "precipitation"):
             write = block.hint if usable else block.ask
             write("precipitation", "column", f"one of {some(sample.columns, 15)}")
             write("precipitation_unit", "mm", "or cm or in")
-    block.enabled = usable or own_file
-    return usable or bool(block.hints)
+    block.enabled = bool(usable) or own_file
+    return bool(usable or block.hints)
+
+
+def _propose_quantity(block: Block, sample: Sample, quantity: str, own_file: bool) -> bool:
+    """Says whether the quantity's column and unit are both clear. If not, its settings stay commented out."""
+    numeric = [c for c in named(sample.columns, quantity) if sample.is_number(c)]
+    numeric = [c for c in numeric if not re.search("probab|apparent|depth", plain(c))]
+    if not numeric:
+        return False
+    usual = [c for name in NAMES[quantity] for c in numeric if split_unit(c)[0] == name]
+    column = (usual or numeric)[0]
+    _, unit_in_name = split_unit(column)
+    unit = unit_in_name
+    if not unit and quantity == "temperature" and np.nanmedian(sample.numbers(column)) > 200:
+        unit = "K"
+    if unit and (usual or len(numeric) == 1):
+        if not (usual and unit_in_name):
+            block.set(quantity, column)
+            block.set(f"{quantity}_unit", unit)
+        return True
+    write = block.ask if own_file and quantity == "precipitation" else block.hint
+    write(quantity, column, f"or another of {some(numeric)}" if len(numeric) > 1 else "")
+    if quantity == "temperature":
+        write("temperature_unit", "C", "or F")
+    else:
+        write(f"{quantity}_unit", "mm", "or cm or in; the file does not say")
+    return False
 
 
 def propose_events(block: Block, sample: Sample, is_table: bool) -> None:
     for setting in ("start", "end"):
-        found = named(sample.dates, setting)
+        candidates = named(sample.dates, setting)
         clocks = [c for c in named(sample.columns, setting) if sample.looks_like(c, CLOCK)]
-        if len(found) == len(clocks) == 1:
-            block.set(setting, found + clocks)
-        elif len(found) == 1:
-            _set_column(block, setting, found[0])
+        if len(candidates) == len(clocks) == 1:
+            block.set(setting, candidates + clocks)
+        elif len(candidates) == 1:
+            _set_column(block, setting, candidates[0])
         elif not sample.table.find(setting):
             block.ask(setting, "column", f"one of {some(sample.dates or sample.columns, 15)}")
     for setting in ("direction", "impact"):
-        _set_column(block, setting, sample.one(setting, exactly=True))
+        _set_column(block, setting, sample.only_column(setting, exactly=True))
     if is_table and not sample.table.find("segment_id") and not propose_geometry(block, sample):
         block.ask("segment_id", "column", f"where each event is: one of {some(sample.columns, 15)}")
 
 
 def propose_calendar(block: Block, sample: Sample) -> None:
-    dates = sample.dates
-    ends = named(dates, "end") if len(dates) > 1 else []
-    starts = [c for c in dates if c not in ends]
-    if len(starts) == 1:
-        _set_column(block, "date", starts[0])
-        _set_column(block, "end", next(iter(ends), None))
-    else:
-        block.ask("date", "column", f"one of {some(dates or sample.columns, 15)}")
+    if not _set_start_and_end(block, sample.dates, "date", "end"):
+        block.ask("date", "column", f"one of {some(sample.dates or sample.columns, 15)}")
     switches = [c for c in sample.columns if sample.looks_like(c, "(?i)true|false|yes|no|[01]")]
     if len(switches) == 1 and means(switches[0], "holiday", "school"):
         block.set("when", switches[0])

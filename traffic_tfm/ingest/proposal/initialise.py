@@ -7,7 +7,7 @@ from pathlib import Path
 from traffic_tfm.config import CONFIG_NAME, check_zone, parse_config
 from traffic_tfm.errors import InputError, suggest
 from traffic_tfm.ingest.proposal.draft import Draft, Given
-from traffic_tfm.saving import writing
+from traffic_tfm.saving import full_path, writing
 from traffic_tfm.task import MEASURES
 
 FOOTER = """\
@@ -19,19 +19,21 @@ FOOTER = """\
 
 
 @dataclass(frozen=True)
-class Understanding:
+class Proposal:
     path: Path
-    text: str
+    text: str  # to print: the settings, and the first rows as they will be stored
     questions: list[str]
 
     def check(self) -> None:
+        """Raises InputError if a question is open."""
         if self.questions:
             lines = "".join(f"\n  {line}" for line in self.questions)
             raise InputError(f"The files leave something open. Decide it under TO DECIDE in {self.path}:{lines}")
 
 
-def initialise(folder: Path, given: Given) -> Understanding:
-    folder = folder.expanduser().resolve()
+def initialise(folder: Path, given: Given) -> Proposal:
+    """Writes traffic.toml, even with open questions. An earlier one is kept as a `.bak` file."""
+    folder = full_path(folder)
     path = folder / CONFIG_NAME
     if (folder / "store").exists():
         raise InputError(f"{folder} is already a project with data. Edit its {CONFIG_NAME}, or choose another folder.")
@@ -51,4 +53,4 @@ def initialise(folder: Path, given: Given) -> Understanding:
         if path.exists():
             path.replace(path.with_suffix(f".{datetime.now():%Y%m%d-%H%M%S}.bak"))
         path.write_text(f"# The settings are described in docs/data.md.\n{text}\n{FOOTER}", "utf-8")
-    return Understanding(path, "\n".join([f"Wrote {path}:\n", text, *draft.findings]), questions)
+    return Proposal(path, "\n".join([f"Wrote {path}:\n", text, *draft.remarks]), questions)

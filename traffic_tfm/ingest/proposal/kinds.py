@@ -1,4 +1,4 @@
-"""A download folder often holds weather and site lists beside the readings. This tells the readings from the rest."""
+"""Tells files of readings from the weather and site lists that a download folder often holds beside them."""
 
 import re
 from collections import defaultdict
@@ -15,7 +15,7 @@ MAX_OPENED = 60
 
 
 def by_header(paths: list[Path]) -> list[list[Path]]:
-    """The files in groups, the likeliest readings first: those that most files are like, and then the largest.
+    """Groups files by their columns. The likeliest readings come first: the group with most files, then most bytes.
 
     Of names that differ only in their digits, one file is opened.
     """
@@ -27,11 +27,13 @@ def by_header(paths: list[Path]) -> list[list[Path]]:
     groups: dict[tuple[str, ...], list[Path]] = defaultdict(list)
     for alike in by_name.values():
         groups[_columns(alike[0])] += alike
-    return sorted(groups.values(), key=lambda own: (len(own), sum(path.stat().st_size for path in own)), reverse=True)
+    return sorted(
+        groups.values(), key=lambda group: (len(group), sum(path.stat().st_size for path in group)), reverse=True
+    )
 
 
-def misfits(groups: list[list[Path]], source: ObservationSource) -> list[Path]:
-    """The files of the later groups that lack the columns which `source` names, and name no measure.
+def not_readings(groups: list[list[Path]], source: ObservationSource) -> list[Path]:
+    """Returns the files of the later groups that lack the columns which `source` names, and that name no measure.
 
     Readings in another layout are not among them: those must stop the ingest, and not go missing.
     """

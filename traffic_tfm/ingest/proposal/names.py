@@ -71,22 +71,26 @@ UNITS = {
 
 
 def means(name: str, *meanings: str) -> bool:
+    """Says whether a word of the name has any of the meanings, which are keys of WORDS."""
     return any(re.search(rf"(^|_)({WORDS[meaning]})\d*(_|$)", plain(name)) for meaning in meanings)
 
 
 def named(columns: Iterable[str], meaning: str, exactly: bool = False) -> list[str]:
+    """Returns the columns that have a word with that meaning. With `exactly`, the word must be the whole name."""
     return [c for c in columns if (re.fullmatch(WORDS[meaning], plain(c)) if exactly else means(c, meaning))]
 
 
 def measure_of(name: str) -> str | None:
     if means(name, "not_a_reading", *WEATHER):
         return None
-    found = (measure for measure in ("travel_time", "occupancy", "speed", "volume") if means(name, measure))
-    return next(found, "volume" if re.fullmatch(WORDS["total"], plain(name)) else None)
+    for measure in ("travel_time", "occupancy", "speed", "volume"):
+        if means(name, measure):
+            return measure
+    return "volume" if re.fullmatch(WORDS["total"], plain(name)) else None
 
 
 def id_rank(name: str) -> int:
-    """How much a name sounds like a segment's id; 0 for not at all."""
+    """Scores how much a name sounds like a segment's id, with 0 for not at all."""
     if means(name, "node", "lane", "direction", *WEATHER) or measure_of(name):
         return 0
     return 2 * means(name, "id") + means(name, "site") + 4 * (plain(name) == "segment_id")

@@ -1,4 +1,4 @@
-"""How well the stored readings cover each segment and day, and which sensors look dead."""
+"""Measures how well the stored readings cover each segment and day, and which sensors look dead."""
 
 from dataclasses import dataclass
 
@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from traffic_tfm.prefetch import prefetched
 from traffic_tfm.store.readings import Readings
-from traffic_tfm.task import DAY_S
+from traffic_tfm.task import DAY_S, HOUR_S
 
 MAX_DAYS = 1100  # the newest three years
 MAX_CELLS = 40_000_000
-LOOKED_AT, MIN_DAYS = 30_000_000, 3  # of a large store, the report covers about so many readings, and all that is new
+LOOKED_AT = 30_000_000  # in a large store, the report covers about this many readings, and all that are new
+MIN_DAYS = 3
 
 
 @dataclass(frozen=True)
@@ -28,69 +29,94 @@ class Coverage:
 def measure_coverage(
     readings: Readings, measure: str, step_s: int, changed_from: pd.Timestamp | None
 ) -> Coverage | None:
-    """`state` is `silent` for a day or more at the end of the readings, `suspect` on its last day, else `ok`."""
+    """Returns None if the measure has no readings.
+
+    A segment's `state` is `silent` if it has none in the store's last day, `suspect` if its own last day is, or `ok`.
+    """
     summary = readings.summary(measure)
     if summary.empty:
         return None
-    affordable = pd.Timedelta(days=min(max(LOOKED_AT * step_s // (len(summary) * DAY_S), MIN_DAYS), 36_500))
-    since = summary["last"].max() - affordable
-    since = max(min(since, changed_from or since).floor("D"), summary["first"].min())
-    first_s, last_s = int(since.timestamp()), int(summary["last"].max().timestamp())
-    days = np.arange(first_s // DAY_S, last_s // DAY_S + 1)
-    shape = len(summary), min(len(days), MAX_DAYS, max(MAX_CELLS // len(summary), 35))
-    days = days[-shape[1] :]
-    count, total, low, high = (np.full(shape, fill, np.float32) for fill in (0, 0, np.inf, -np.inf))
-    read, gaps, longest, previous = np.zeros((4, len(summary)), np.int64)
-    places = None
+    first, last = summary["first"].min(), summary["last"].max()
+    affordable_days = min(max(LOOKED_AT * step_s // (len(summary) * DAY_S), MIN_DAYS), 36_500)
+    since = last - pd.Timedelta(days=affordable_days)
+    since = max(min(since, changed_from or since).floor("D"), first)
+    first_s, last_s = int(since.timestamp()), int(last.timestamp())
+    most_days = min(MAX_DAYS, max(MAX_CELLS // len(summary), 35))
+    days = np.arange(first_s // DAY_S, last_s // DAY_S + 1)[-most_days:]
+
+    daily = _DailyValues(len(summary), len(days))
+    gaps = _Gaps(len(summary), step_s)
+    counts = np.zeros(len(summary), np.int64)
+    places = None  # of the slices' ids in the summary
     for rows in prefetched(readings.slices([measure], since)):
         places = summary.index.get_indexer(rows["segment_id"].cat.categories) if places is None else places
         segment = places[rows["segment_id"].cat.codes]
-        seconds, values = rows["time"].dt.as_unit("s").astype("int64").to_numpy(), rows[measure].to_numpy()
-        shown = (segment >= 0) & (seconds >= days[0] * DAY_S) & (seconds <= last_s)
-        cell = (segment * shape[1] + seconds // DAY_S - days[0])[shown]
-        for ufunc, sums, terms in (
-            (np.add, count, np.float32(1)),
-            (np.add, total, values[shown]),
-            (np.minimum, low, values[shown]),
-            (np.maximum, high, values[shown]),
-        ):
-            ufunc.at(sums.ravel(), cell, terms)
-        # Each segment's newest reading so far joins in, so that a gap across two slices counts.
-        carried = np.flatnonzero(previous)
-        keys = np.sort(np.concatenate([(segment << 32 | seconds)[segment >= 0], carried << 32 | previous[carried]]))
-        gap = np.flatnonzero((np.diff(keys) > step_s) & (np.diff(keys >> 32) == 0))
-        np.add.at(gaps, keys[gap] >> 32, 1)
-        np.maximum.at(longest, keys[gap] >> 32, keys[gap + 1] - keys[gap] - step_s)
-        np.maximum.at(previous, keys >> 32, keys & 0xFFFFFFFF)
-        read += np.bincount(segment[segment >= 0], minlength=len(summary))
+        seconds = rows["time"].dt.as_unit("s").astype("int64").to_numpy()
+        known = segment >= 0
+        shown = known & (seconds >= days[0] * DAY_S) & (seconds <= last_s)
+        daily.add(segment[shown], seconds[shown] // DAY_S - days[0], rows[measure].to_numpy()[shown])
+        gaps.add(segment[known], seconds[known])
+        counts += np.bincount(segment[known], minlength=len(summary))
 
-    expected = (np.minimum((days + 1) * DAY_S, last_s + step_s) - np.maximum(days * DAY_S, first_s)) / step_s
-    suspect = _suspect_days(count, total, low, high, DAY_S // step_s)
-    if since > summary["first"].min():  # a sensor that died earlier has no past here to be judged against
-        suspect |= (low.min(1) == high.max(1))[:, None] & (count >= DAY_S // step_s / 2)
-    last_day = shape[1] - 1 - (count[:, ::-1] >= DAY_S // step_s / 2).argmax(1)
-    silent = last_s - previous >= DAY_S
+    is_judged = daily.count >= DAY_S // step_s / 2  # the days with at least half their readings
+    suspect = is_judged & daily.look_dead(has_whole_past=since <= first)
+    last_judged_day = len(days) - 1 - is_judged[:, ::-1].argmax(1)
+    ends_suspect = suspect[np.arange(len(summary)), last_judged_day]
+    is_silent = last_s - gaps.newest_s >= DAY_S
     segments = summary[["first", "last"]].assign(
-        readings=read,
-        coverage=read / ((last_s - first_s) // step_s + 1),
-        gaps=gaps,
-        longest_gap_h=longest / 3600,
+        readings=counts,
+        coverage=counts / ((last_s - first_s) // step_s + 1),
+        gaps=gaps.count,
+        longest_gap_h=gaps.longest_s / HOUR_S,
         suspect_days=suspect.sum(1),
-        state=np.where(silent, "silent", np.where(suspect[np.arange(shape[0]), last_day], "suspect", "ok")),
+        state=np.select([is_silent, ends_suspect], ["silent", "suspect"], "ok"),
     )
-    share = (count / np.ceil(expected)).astype(np.float32)
+    expected = (np.minimum((days + 1) * DAY_S, last_s + step_s) - np.maximum(days * DAY_S, first_s)) / step_s
+    share = (daily.count / np.ceil(expected)).astype(np.float32)
     return Coverage(measure, since, pd.to_datetime(days * DAY_S, unit="s", utc=True), share, suspect, segments)
 
 
-def _suspect_days(
-    count: NDArray[np.float32],
-    total: NDArray[np.float32],
-    low: NDArray[np.float32],
-    high: NDArray[np.float32],
-    per_day: int,
-) -> NDArray[np.bool_]:
-    """Days with at least half their readings, judged against the mean of the segment's earlier days."""
-    earlier = (total.cumsum(1) - total) / np.maximum(count.cumsum(1) - count, 1)
-    near_zero = (earlier >= 10) & (total < 0.05 * earlier * count)
-    frozen = (low == high) & (high >= 10) & (np.maximum.accumulate(high - low, axis=1) > 0)
-    return np.asarray((count >= per_day / 2) & (near_zero | frozen))
+class _DailyValues:
+    """The count, sum and range of the readings, by segment and day."""
+
+    def __init__(self, segments: int, days: int) -> None:
+        self.count = np.zeros((segments, days), np.float32)
+        self.total = np.zeros_like(self.count)
+        self.low = np.full_like(self.count, np.inf)
+        self.high = np.full_like(self.count, -np.inf)
+
+    def add(self, segment: np.ndarray, day: np.ndarray, values: np.ndarray) -> None:
+        cell = segment * self.count.shape[1] + day
+        np.add.at(self.count.ravel(), cell, np.float32(1))
+        np.add.at(self.total.ravel(), cell, values)
+        np.minimum.at(self.low.ravel(), cell, values)
+        np.maximum.at(self.high.ravel(), cell, values)
+
+    def look_dead(self, has_whole_past: bool) -> NDArray[np.bool_]:
+        """Marks the days that are frozen, or near zero compared with the segment's earlier days."""
+        count, total, low, high = self.count, self.total, self.low, self.high
+        earlier_mean = (total.cumsum(1) - total) / np.maximum(count.cumsum(1) - count, 1)
+        near_zero = (earlier_mean >= 10) & (total < 0.05 * earlier_mean * count)
+        frozen = (low == high) & (high >= 10) & (np.maximum.accumulate(high - low, axis=1) > 0)
+        if not has_whole_past:  # a sensor that died before these days shows one value throughout
+            frozen |= (low.min(1) == high.max(1))[:, None]
+        return np.asarray(near_zero | frozen)
+
+
+class _Gaps:
+    """The gaps in each segment's readings. Slices of time must be added oldest first."""
+
+    def __init__(self, segments: int, step_s: int) -> None:
+        self._step_s = step_s
+        self.count, self.longest_s, self.newest_s = np.zeros((3, segments), np.int64)
+
+    def add(self, segment: np.ndarray, seconds: np.ndarray) -> None:
+        # A key holds the segment in its high bits and the time in its low bits, so one sort orders by both.
+        # Each segment's newest reading so far joins in, so that a gap across two slices counts.
+        seen = np.flatnonzero(self.newest_s)
+        keys = np.sort(np.concatenate([segment << 32 | seconds, seen << 32 | self.newest_s[seen]]))
+        segment = keys >> 32
+        before_gap = np.flatnonzero((np.diff(keys) > self._step_s) & (np.diff(segment) == 0))
+        np.add.at(self.count, segment[before_gap], 1)
+        np.maximum.at(self.longest_s, segment[before_gap], keys[before_gap + 1] - keys[before_gap] - self._step_s)
+        np.maximum.at(self.newest_s, segment, keys & 0xFFFFFFFF)

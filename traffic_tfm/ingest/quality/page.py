@@ -1,4 +1,4 @@
-"""The report as one HTML file that needs nothing else."""
+"""Writes the report as one HTML file that needs nothing else."""
 
 import base64
 import io
@@ -12,8 +12,12 @@ from traffic_tfm.ingest.quality.coverage import Coverage
 from traffic_tfm.saving import replacing
 from traffic_tfm.store.tables import Table
 
-SHOWN_SEGMENTS, SHOWN_ROWS = 300, 200
-EMPTY, FULL, SUSPECT = (238, 238, 238), (0, 114, 178), (230, 159, 0)
+SHOWN_SEGMENTS = 300
+SHOWN_ROWS = 200
+# The legend in page.html repeats these colours.
+EMPTY = (238, 238, 238)
+FULL = (0, 114, 178)
+SUSPECT = (230, 159, 0)
 
 
 def write_page(
@@ -58,6 +62,7 @@ def _heat_map(coverage: Coverage) -> dict[str, object]:
 
 
 def _strip(share: np.ndarray, suspect: np.ndarray | bool) -> str:
+    """Returns a PNG with one pixel for each day, as a data URL."""
     colours = np.array(EMPTY) + share.clip(0, 1)[:, None] * np.subtract(FULL, EMPTY)
     colours[suspect] = SUSPECT
     png = io.BytesIO()

@@ -10,10 +10,10 @@ from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.quality.coverage import Coverage, measure_coverage
 from traffic_tfm.ingest.quality.page import write_page
 from traffic_tfm.panel.days import school_holidays
-from traffic_tfm.task import DAY_S
 from traffic_tfm.workspace import Workspace
 
-DRY_DAYS = 300
+DRY_DAYS = 300  # this long without precipitation suggests a broken gauge
+DEAD_STATES = {"silent": "silent for a day or more", "suspect": "frozen or near zero on their last day"}
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,12 @@ class IngestReport:
                 f"  Coverage {segments['coverage'].mean():.1%}; {segments['gaps'].sum():,} gaps"
                 + (f", the longest {segments['longest_gap_h'].max():,.1f} h." if segments["gaps"].any() else "."),
             ]
-            if (first := segments["first"].min()) < coverage.since:
+            first = segments["first"].min()
+            if first < coverage.since:
                 lines.append(f"  Earlier readings, from {first:%Y-%m-%d}, are unchanged and not counted here.")
-            for state, meaning in (
-                ("silent", "silent for a day or more"),
-                ("suspect", "frozen or near zero on their last day"),
-            ):
-                if len(dead := segments.index[segments["state"] == state]):
+            for state, meaning in DEAD_STATES.items():
+                dead = segments.index[segments["state"] == state]
+                if len(dead):
                     lines.append(f"  Dead sensors, {meaning}: {len(dead):,} ({some(dead)})")
         if self.not_mappable:
             lines.append(
@@ -67,65 +66,60 @@ class IngestReport:
 
 
 def assess(workspace: Workspace, report: IngestReport) -> IngestReport:
-    """Adds the coverage, and writes the page."""
-    config, store = workspace.config, workspace.store
-    measures = dict.fromkeys(task.measure for task in config.tasks)
-    found = {
-        measure: measure_coverage(store.readings, measure, config.step, report.changed_from) for measure in measures
-    }
-    coverage = [c for c in found.values() if c]
-    notes = [f"There is no {measure} reading, though a task forecasts it." for measure, c in found.items() if not c]
-    ids: pd.Index[str] = pd.Index([], dtype="str")
+    """Returns the report with the store's coverage added, and writes it as reports/ingest.html."""
+    config, store, findings = workspace.config, workspace.store, report.findings
+    coverage = []
+    for measure in dict.fromkeys(task.measure for task in config.tasks):
+        if measured := measure_coverage(store.readings, measure, config.step, report.changed_from):
+            coverage.append(measured)
+        else:
+            findings.note(f"There is no {measure} reading, though a task forecasts it.")
+    not_mappable = []
     if coverage:
-        segments = pd.concat([c.segments for c in coverage])
-        first, last, ids = segments["first"].min(), segments["last"].max(), segments.index.unique()
-        notes += _weather_notes(store.weather(), first, last)
-        school = school_holidays(config.country)
-        has_own = (store.special_days.read()["kind"] == "school").any()
-        if (
-            school is not None
-            and not has_own
-            and not any(day in school for day in pd.date_range(end=last, periods=200).date)
-        ):
-            notes.append(
-                f"The built-in school holidays of {config.country} end before the readings do. Add a calendar file."
-            )
-    kept = store.rejected.query("SELECT count(*) AS n FROM t")
-    if kept is not None and (count := kept["n"][0].as_py()) > report.findings.rejected.total():
-        notes.append(f"With earlier ingests, {count:,} rejections are kept. `traffic-tfm export rejected` lists them.")
-    for note in notes:
-        report.findings.note(note)
-    mapped = store.segments.read("geometry IS NOT NULL")["segment_id"]
-    report = replace(
-        report,
-        coverage=coverage,
-        not_mappable=ids.difference(pd.Index(mapped)).tolist(),
-        page=workspace.folder / "reports" / "ingest.html",
-    )
-    assert report.page
-    write_page(report.page, report.lines(), coverage, report.not_mappable, store.rejected, config.description)
+        segments = pd.concat([measured.segments for measured in coverage])
+        mapped = pd.Index(store.segments.read("geometry IS NOT NULL")["segment_id"])
+        not_mappable = segments.index.unique().difference(mapped).tolist()
+        _check_weather(store.weather(), segments["first"].min(), segments["last"].max(), findings)
+        _check_school_holidays(workspace, segments["last"].max(), findings)
+    counted = store.rejected.query("SELECT count(*) AS n FROM t")
+    kept = 0 if counted is None else counted["n"][0].as_py()
+    if kept > findings.rejected.total():
+        findings.note(f"With earlier ingests, {kept:,} rejections are kept. `traffic-tfm export rejected` lists them.")
+    page = workspace.folder / "reports" / "ingest.html"
+    report = replace(report, coverage=coverage, not_mappable=not_mappable, page=page)
+    write_page(page, report.lines(), coverage, not_mappable, store.rejected, config.description)
     return report
 
 
-def _weather_notes(weather: pd.DataFrame, first: pd.Timestamp, last: pd.Timestamp) -> list[str]:
+def _check_school_holidays(workspace: Workspace, last: pd.Timestamp, findings: Findings) -> None:
+    country = workspace.config.country
+    built_in = school_holidays(country)
+    if built_in is None or (workspace.store.special_days.read()["kind"] == "school").any():
+        return
+    if not any(day in built_in for day in pd.date_range(end=last, periods=200).date):
+        findings.note(f"The built-in school holidays of {country} end before the readings do. Add a calendar file.")
+
+
+def _check_weather(weather: pd.DataFrame, first: pd.Timestamp, last: pd.Timestamp, findings: Findings) -> None:
+    """Notes where precipitation does not cover the readings, which run from `first` to `last`, or looks broken."""
     rain = weather.groupby("time")["precipitation_mm"].max().dropna()
     if rain.empty:
-        return ["The weather has no precipitation, which is what the model uses."] if len(weather) else []
-    notes, day = [], pd.Timedelta(seconds=DAY_S)
+        if len(weather):
+            findings.note("The weather has no precipitation, which is what the model uses.")
+        return
+    day = pd.Timedelta(days=1)
     if rain.index[-1] < last - day:
-        notes.append(
+        findings.note(
             f"Weather ends on {rain.index[-1]:%Y-%m-%d}, before the readings do. "
             "Later hours count as unknown, not as dry."
         )
     if rain.index[0] > first + day:
-        notes.append(
+        findings.note(
             f"Weather starts on {rain.index[0]:%Y-%m-%d}, after the readings do. "
             "Earlier hours count as unknown, not as dry."
         )
-    dry = rain.index.to_series()[rain == 0].groupby((rain > 0).cumsum())
-    for _, times in dry:
-        if times.iloc[-1] - times.iloc[0] >= DRY_DAYS * day and times.dt.floor("D").nunique() >= DRY_DAYS / 2:
-            notes.append(
-                f"Precipitation reads zero from {times.iloc[0]:%Y-%m-%d} to {times.iloc[-1]:%Y-%m-%d}. Check the gauge."
-            )
-    return notes
+    dry_spells = rain.index.to_series()[rain == 0].groupby((rain > 0).cumsum())
+    for _, times in dry_spells:
+        start, end = times.iloc[0], times.iloc[-1]
+        if end - start >= DRY_DAYS * day and times.dt.floor("D").nunique() >= DRY_DAYS / 2:
+            findings.note(f"Precipitation reads zero from {start:%Y-%m-%d} to {end:%Y-%m-%d}. Check the gauge.")

@@ -1,5 +1,6 @@
-"""Rows that share a segment and an interval: the hour that autumn repeats, copies, conflicts and lanes."""
+"""Resolves rows that share a segment and an interval: the hour that autumn repeats, copies, conflicts and lanes."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,24 +14,27 @@ from traffic_tfm.task import MEASURES, format_duration
 
 @dataclass(frozen=True)
 class Settler:
-    stamps: pd.DataFrame  # by stamp code: first, second, wall, zone, table
+    """Settles slices of staged rows. A series is one segment's rows, or one lane's if the source has lanes."""
+
+    stamps: pd.DataFrame  # by stamp code: `first` and `second` as in Intervals, `wall`, `zone` and `table`
     labels: list[str]  # by table
-    lanes: Callable[[pd.DataFrame], np.ndarray] | None  # how many each row's segment then had
+    count_lanes: Callable[[pd.DataFrame], np.ndarray] | None  # None if the source has no lanes
     step_s: int
     findings: Findings
 
     def settle(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Takes rows in file order. Gives one row for each segment and start."""
-        values = [name for name in (*MEASURES, "closed") if name in rows]
-        series = ["segment", "lane"] if self.lanes is not None else ["segment"]
-        rows["start"] = self._of(rows, "first").astype(np.int64)
-        if self._repeats(rows).any() or self.lanes is not None:
-            rows = self._without_conflicts(self._with_repeated_hour(rows, series, values), series, values)
-        if self.lanes is not None:
-            rows = self._summed_lanes(rows, values, self.lanes(rows))
-        return rows[["segment", "start", "old", *values]].reset_index(drop=True)
+        """Takes rows in file order, and returns one row for each segment and interval start."""
+        measures = [name for name in (*MEASURES, "closed") if name in rows]
+        series = ["segment", "lane"] if self.count_lanes else ["segment"]
+        rows["start"] = self._stamp_field(rows, "first").astype(np.int64)
+        if self.count_lanes or self._repeats(rows).any():
+            rows = self._with_repeated_hour(rows, series, measures)
+            rows = self._without_conflicts(rows, series, measures)
+        if self.count_lanes:
+            rows = self._summed_lanes(rows, measures, self.count_lanes(rows))
+        return rows[["segment", "start", "old", *measures]].reset_index(drop=True)
 
-    def _of(self, rows: pd.DataFrame, name: str) -> np.ndarray:
+    def _stamp_field(self, rows: pd.DataFrame, name: str) -> np.ndarray:
         return np.asarray(self.stamps[name].to_numpy()[rows["stamp"].to_numpy()])
 
     def _repeats(self, rows: pd.DataFrame) -> np.ndarray:
@@ -42,60 +46,64 @@ class Settler:
         ordered = np.sort(key)
         return np.asarray(pd.Index(key).isin(ordered[1:][ordered[1:] == ordered[:-1]]))
 
-    def _with_repeated_hour(self, rows: pd.DataFrame, series: list[str], values: list[str]) -> pd.DataFrame:
-        """A repeated clock time is first summer time, then winter time, in the direction that the file runs."""
-        twofold = self._of(rows, "second") > rows["start"].to_numpy()
-        if not twofold.any():
+    def _with_repeated_hour(self, rows: pd.DataFrame, series: list[str], measures: list[str]) -> pd.DataFrame:
+        """Reads a repeated clock time first as summer time and then as winter time, in the direction the file runs."""
+        second = self._stamp_field(rows, "second")
+        is_ambiguous = second > rows["start"].to_numpy()
+        if not is_ambiguous.any():
             return rows
-        table = self._of(rows, "table")
-        in_hour = rows[twofold].assign(table=table[twofold], second=self._of(rows, "second")[twofold].astype(np.int64))
-        elsewhere = rows[~twofold & self._repeats(rows)].duplicated([*series, "stamp", *values])
+        table = self._stamp_field(rows, "table")
+        in_hour = rows[is_ambiguous].assign(table=table[is_ambiguous], second=second[is_ambiguous].astype(np.int64))
+
         # In a file that repeats other rows too, an equal row is a copy and not the second hour.
-        copies = in_hour.duplicated([*series, "stamp", *values]) & in_hour["table"].isin(
-            table[elsewhere.index[elsewhere]]
-        )
-        self.findings.identical_duplicates += int(copies.sum())
-        in_hour = in_hour[~copies]
-        direction = np.sign(rows["start"].groupby(self._of(rows, "zone")).diff()).groupby(table).sum()
-        newest_first = in_hour["table"].map(direction < 0)
+        content = [*series, "stamp", *measures]
+        other_copies = rows[~is_ambiguous & self._repeats(rows)].duplicated(content)
+        tables_with_copies = table[other_copies.index[other_copies]]
+        is_copy = in_hour.duplicated(content) & in_hour["table"].isin(tables_with_copies)
+        self.findings.identical_duplicates += int(is_copy.sum())
+        in_hour = in_hour[~is_copy]
+
+        steps = rows["start"].groupby(self._stamp_field(rows, "zone")).diff()
+        newest_first = in_hour["table"].map(np.sign(steps).groupby(table).sum() < 0)
         same_stamp = in_hour.groupby([*series, "stamp"])
         is_second = same_stamp.cumcount(ascending=False).where(newest_first, same_stamp.cumcount()) > 0
         # Where stamps end their interval, a second 02:00 can take the first meaning of 03:00.
         taken = pd.MultiIndex.from_frame(in_hour.loc[is_second, [*series, "table", "second"]])
         is_second |= pd.MultiIndex.from_frame(in_hour[[*series, "table", "start"]]).isin(taken)
         rows.loc[in_hour.index[is_second], "start"] = in_hour["second"][is_second]
-        return rows.drop(index=copies.index[copies])
+        return rows.drop(index=is_copy.index[is_copy])
 
-    def _without_conflicts(self, rows: pd.DataFrame, series: list[str], values: list[str]) -> pd.DataFrame:
+    def _without_conflicts(self, rows: pd.DataFrame, series: list[str], measures: list[str]) -> pd.DataFrame:
         """Copies count once. Of rows that disagree, the last wins."""
         repeats = self._repeats(rows)
-        repeated, key = rows[repeats], [*series, "start"]
-        distinct = repeated.drop_duplicates([*key, *values], keep="last")
+        repeated = rows[repeats]
+        key = [*series, "start"]
+        distinct = repeated.drop_duplicates([*key, *measures], keep="last")
         self.findings.identical_duplicates += len(repeated) - len(distinct)
-        winning = distinct.groupby(key)[values].transform("last")
-        lost = distinct[(distinct[values].notna() & (distinct[values] != winning)).any(axis=1)]
+        winning = distinct.groupby(key)[measures].transform("last")
+        lost = distinct[(distinct[measures].notna() & (distinct[measures] != winning)).any(axis=1)]
         self._check_conflicts(rows, distinct, lost, key)
         self.findings.conflicting_duplicates += len(lost)
-        self._reject(lost, values[0], "a later row has the same segment and time")
+        self._reject(lost, measures[0], "a later row has the same segment and time")
         return pd.concat([rows[~repeats], distinct.groupby(key, as_index=False).last()])
 
     def _check_conflicts(self, rows: pd.DataFrame, distinct: pd.DataFrame, lost: pd.DataFrame, key: list[str]) -> None:
         """Conflicts throughout one file mean that a setting is missing, and keeping the last row would be wrong."""
-        for table, count in pd.Series(self._of(lost, "table")).value_counts().items():
-            if count > max(20, 0.5 * (self._of(rows, "table") == table).sum()):
+        rows_by_table = np.bincount(self._stamp_field(rows, "table"))
+        for table, count in Counter(self._stamp_field(lost, "table")).most_common():
+            if count > max(20, 0.5 * rows_by_table[table]):
                 self.findings.note(
-                    f"Later files replace most of {self.labels[int(str(table))]}. "
+                    f"Later files replace most of {self.labels[table]}. "
                     "If they are of other sites or directions, set `site` or `segment_id`."
                 )
-        within = distinct.assign(table=self._of(distinct, "table"))
-        within = within[within.duplicated([*key, "table"], keep=False)]
-        counts = pd.Series(self._of(within.loc[within.index.intersection(lost.index)], "table")).value_counts()
-        for table, count in counts.items():
-            if count > max(5, 0.2 * (self._of(rows, "table") == table).sum()):
-                example = within[within["table"] == table]
+        distinct = distinct.assign(table=self._stamp_field(distinct, "table"))
+        in_one_table = distinct[distinct.duplicated([*key, "table"], keep=False)]
+        for table, count in Counter(in_one_table["table"][in_one_table.index.isin(lost.index)]).most_common():
+            if count > max(5, 0.2 * rows_by_table[table]):
+                example = in_one_table[in_one_table["table"] == table]
                 example = example[(example[key] == example[key].iloc[0]).all(axis=1)]
-                where = f"{self.labels[int(str(table))]}, rows {example['row'].iloc[0]} and {example['row'].iloc[1]}"
-                if len(set(self._of(example, "wall"))) > 1:
+                where = f"{self.labels[table]}, rows {example['row'].iloc[0]} and {example['row'].iloc[1]}"
+                if len(set(self._stamp_field(example, "wall"))) > 1:
                     raise NeedsSettingError(
                         f"{where}: these readings, like many others, fall into one interval of "
                         f"{format_duration(self.step_s)}.",
@@ -110,22 +118,24 @@ class Settler:
                     "part of `segment_id`; if the hour has its own column, add it to `time`.",
                 )
 
-    def _summed_lanes(self, rows: pd.DataFrame, values: list[str], lanes: np.ndarray) -> pd.DataFrame:
+    def _summed_lanes(self, rows: pd.DataFrame, measures: list[str], lanes: np.ndarray) -> pd.DataFrame:
+        """Adds up volumes where all the segment's `lanes` have one. The rest are averaged, speeds by volume."""
         key = [rows["segment"], rows["start"]]
         groups = rows.groupby(key)
-        summed = groups[values].mean()
-        if "closed" in values:
+        summed = groups[measures].mean()
+        if "closed" in measures:
             summed["closed"] = groups["closed"].min()
-        if "volume" in values:
+        if "volume" in measures:
             partial = groups["volume"].transform("count") < lanes
-            self._reject(rows[partial & rows["volume"].notna()], "volume", "another lane has no count in this interval")
+            counted = rows[partial & rows["volume"].notna()]
+            self._reject(counted, "volume", "another lane has no count in this interval")
             summed["volume"] = rows["volume"].mask(partial).groupby(key).sum(min_count=1)
-            if "speed" in values:
+            if "speed" in measures:
                 weights = rows["volume"].where(rows["speed"].notna())
                 weighted = (rows["speed"] * weights).groupby(key).sum() / weights.groupby(key).sum()
                 summed["speed"] = weighted.fillna(summed["speed"])
         return summed.dropna(how="all").astype(np.float32).assign(old=groups["old"].all()).reset_index()
 
     def _reject(self, rows: pd.DataFrame, column: str, reason: str) -> None:
-        files = np.array(self.labels, object)[self._of(rows, "table")]
+        files = np.array(self.labels, object)[self._stamp_field(rows, "table")]
         self.findings.reject(files, rows["row"].to_numpy(), column, rows[column].to_numpy(), reason)

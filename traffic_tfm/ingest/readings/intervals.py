@@ -1,4 +1,4 @@
-"""A file's distinct stamps become the starts of intervals, in UTC."""
+"""Turns a table's distinct stamps into the starts of intervals, in UTC."""
 
 from dataclasses import dataclass
 
@@ -16,34 +16,38 @@ EARLIEST_S = 631_152_000  # 1990
 
 @dataclass(frozen=True)
 class Intervals:
+    """The start of each stamp's interval."""
+
     first: Seconds  # NaN where the stamp is rejected
     second: Seconds  # later than `first` only for a clock time that autumn repeats
-    reasons: dict[str, NDArray[np.bool_]]
+    reasons: dict[str, NDArray[np.bool_]]  # marks the stamps that each reason rejects
 
 
 @dataclass(frozen=True)
 class Bounds:
-    """A live batch is too small to show its own strays, and one sensor's wrong clock must not move the origin."""
+    """How far stamps may lie ahead of now, and where the stored readings begin."""
 
     ahead_s: float = HOUR_S
     stored_from_s: float = 0
 
     @classmethod
     def of_feed(cls, stored_from: pd.Timestamp) -> "Bounds":
+        """A live batch is too small to show its own strays, and one sensor's wrong clock must not move the origin."""
         return cls(120, stored_from.timestamp() if pd.notna(stored_from) else 0)
 
 
 def to_intervals(
-    stamps: Stamps, rows: NDArray[np.int64], zone: str, step_s: int, ends: bool, bounds: Bounds | None = None
+    stamps: Stamps, rows: NDArray[np.int64], zone: str, step_s: int, ends: bool, bounds: Bounds
 ) -> Intervals:
-    """`rows` counts the rows that bear each stamp."""
-    bounds = bounds or Bounds()
+    """`rows` counts the rows that bear each stamp. With `ends`, a stamp marks the end of its interval."""
     first, second = to_utc(stamps.wall, stamps.offset, zone)
     if ends:
         # At a clock change an interval's end has two names: by the old clock and by the new.
-        by_old = [instant + 1 for instant in to_utc(stamps.wall - 1, stamps.offset, zone)]
-        padding = np.isnan(by_old[0]) & np.isin(first, by_old[0][np.isnan(first) & (rows > 0)])
-        first, second = np.where(padding, np.nan, np.fmin(first, by_old[0])), np.fmax(second, by_old[1])
+        old_first, old_second = (instant + 1 for instant in to_utc(stamps.wall - 1, stamps.offset, zone))
+        # If a file has both names in spring, the row with the new one only pads the day to its usual length.
+        is_padding = np.isnan(old_first) & np.isin(first, old_first[np.isnan(first) & (rows > 0)])
+        first = np.where(is_padding, np.nan, np.fmin(first, old_first))
+        second = np.fmax(second, old_second)
     first, second = (_interval_start(instant, zone, step_s, ends) for instant in (first, second))
     reasons = {
         "time not understood": np.isnan(stamps.wall),
@@ -52,7 +56,8 @@ def to_intervals(
         "time before 1990": first < EARLIEST_S,
     }
     first[np.any(list(reasons.values()), axis=0)] = np.nan
-    reasons["a stray time, over a year from the rest"] = stray = _strays(first, rows, bounds.stored_from_s)
+    stray = _strays(first, rows, bounds.stored_from_s)
+    reasons["a stray time, over a year from the rest"] = stray
     first[stray] = np.nan
     return Intervals(first, second, reasons)
 
@@ -79,7 +84,7 @@ def _interval_start(instant: Seconds, zone: str, step_s: int, ends: bool) -> Sec
 
 
 def _strays(starts: Seconds, rows: NDArray[np.int64], stored_from_s: float) -> NDArray[np.bool_]:
-    """Stamps of under a day's span, far from any others: a mistyped year."""
+    """Marks stamps that span less than a day and lie far from all others, as a mistyped year does."""
     stamps = pd.DataFrame({"start": starts, "rows": rows}).dropna().sort_values("start")
     groups = stamps.groupby((stamps["start"].diff() > 360 * DAY_S).cumsum())
     brief = groups["start"].transform("max") - groups["start"].transform("min") < DAY_S
@@ -88,9 +93,9 @@ def _strays(starts: Seconds, rows: NDArray[np.int64], stored_from_s: float) -> N
     return np.isin(np.arange(len(starts)), stamps.index[stray])
 
 
-def usual_gap_s(instants: Seconds, series: NDArray[np.integer] | None = None) -> int | None:
-    """The most common gap between the readings of one series, to the minute."""
-    frame = pd.DataFrame({"series": 0 if series is None else series, "instant": instants}).dropna().drop_duplicates()
+def usual_gap_s(instants: Seconds, series: NDArray[np.integer]) -> int | None:
+    """Returns the most common gap between the instants of one series, to the minute. `series` labels each instant."""
+    frame = pd.DataFrame({"series": series, "instant": instants}).dropna().drop_duplicates()
     gaps = frame.sort_values("instant").groupby("series")["instant"].diff().dropna()
     gaps = gaps.where(gaps < 45, (gaps / 60).round() * 60)
     return int(gaps.mode().min()) if len(gaps) else None

@@ -9,7 +9,7 @@ from pyarrow import feather
 
 
 class Scratch:
-    """Numbered tables. They lie in `folder`, so that memory does not grow with the files, or without one in memory."""
+    """Numbered tables. They are kept in `folder`, so that memory does not grow with the files, or else in memory."""
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
@@ -17,7 +17,8 @@ class Scratch:
         self._numbers = count()
 
     def put(self, rows: pd.DataFrame | pa.Table) -> int:
-        number, table = next(self._numbers), pa.table(rows)
+        number = next(self._numbers)
+        table = pa.table(rows)
         if self._folder:
             feather.write_feather(table, self._folder / str(number), compression="uncompressed")
         else:
@@ -25,7 +26,7 @@ class Scratch:
         return number
 
     def table(self, number: int) -> pa.Table:
-        """A file is mapped, not read. Windows cannot remove it while the result is in use."""
+        """Maps the table's file into memory. Windows cannot remove the file while the result is in use."""
         if self._folder:
             return feather.read_table(self._folder / str(number), memory_map=True)
         return self._in_memory[number]

@@ -1,6 +1,7 @@
 """Regroups staged chunks, which follow the files' order, into slices of time that fit in memory."""
 
 from collections import defaultdict
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,10 @@ Part = tuple[int, int, int]  # a chunk, and the start and stop of some of its ro
 
 
 def slice_numbers(stamps: pd.DataFrame, zone: str) -> NDArray[np.int32]:
-    """By stamp, and -1 for a rejected one. Cuts fall on the hour, but not from noon to noon around a repeated hour."""
+    """Returns the slice of each stamp, or -1 for a rejected one.
+
+    Slices are cut on the hour, but never from noon to noon around the hour that autumn repeats.
+    """
     local = as_seconds(as_times(stamps["first"]).tz_convert(zone).tz_localize(None))
     noon = local - (local - DAY_S / 2) % DAY_S
     repeats_an_hour = np.isin(noon, noon[stamps["second"] > stamps["first"]])
@@ -27,18 +31,18 @@ def slice_numbers(stamps: pd.DataFrame, zone: str) -> NDArray[np.int32]:
 
 
 def in_slices(scratch: Scratch, chunks: list[int], numbers: NDArray[np.int32]) -> list[list[Part]]:
-    """Each slice's rows, in file order. Each of `chunks` is replaced by a copy sorted by slice, if it is not sorted."""
+    """Returns the parts of each slice, in file order. An unsorted chunk is replaced in `chunks` by a sorted copy."""
     slices: dict[int, list[Part]] = defaultdict(list)
     for place, chunk in enumerate(chunks):
-        own = numbers[scratch.table(chunk)["stamp"].to_numpy()]
-        if (np.diff(own) < 0).any():
-            order = own.argsort(kind="stable")
+        slice_of_row = numbers[scratch.table(chunk)["stamp"].to_numpy()]
+        if (np.diff(slice_of_row) < 0).any():
+            order = slice_of_row.argsort(kind="stable")
             chunks[place] = scratch.put(scratch.table(chunk).take(order))
             scratch.remove(chunk)
-            own = own[order]
-        starts = np.flatnonzero(np.diff(own, prepend=-1)).tolist()
-        for start, stop in zip(starts, [*starts[1:], len(own)], strict=False):
-            slices[own[start]].append((chunks[place], start, stop))
+            slice_of_row = slice_of_row[order]
+        starts = np.flatnonzero(np.diff(slice_of_row, prepend=-1)).tolist()
+        for start, stop in pairwise([*starts, len(slice_of_row)]):
+            slices[slice_of_row[start]].append((chunks[place], start, stop))
     return [slices[number] for number in sorted(slices)]
 
 
