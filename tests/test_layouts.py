@@ -213,6 +213,13 @@ def test_segments_on_another_clock_stop_the_ingest_with_a_remedy_that_works(npmr
     assert stored(npmrds(TWO_ZONES, PER_SEGMENT), "speed") == TWO_ZONES_IN_UTC
 
 
+@pytest.mark.parametrize("name", ["TMC_IDENTIFICATION.CSV", "TMC_Identification (1).csv"])
+def test_the_list_of_zones_is_found_as_windows_and_browsers_name_it(project_of, name):
+    files = {"obs.csv": TWO_ZONES, name: TMC_IDENTIFICATION}
+    with pytest.raises(InputError, match="America/Chicago"):
+        project_of(files, 'preset = "npmrds"', zone="America/New_York", step="15min").ingest()
+
+
 def test_other_zones_need_no_setting_where_they_change_no_reading(npmrds):
     same_clock = TMC_IDENTIFICATION.replace("Chicago", "Detroit")
     assert ("west", "2024-05-13 12:00", 40) in stored(npmrds(TWO_ZONES, zones=same_clock), "speed")

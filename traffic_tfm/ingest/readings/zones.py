@@ -4,6 +4,7 @@ NPMRDS stamps a reading in its segment's local time, without an offset, and one 
 Only the download's TMC_Identification.csv says which segment lies in which.
 """
 
+import re
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -21,6 +22,7 @@ from traffic_tfm.ingest.formats.geometry import LOCATED, open_features
 from traffic_tfm.ingest.formats.tables import Table, plain
 from traffic_tfm.ingest.listing import source_files
 
+ZONES_FILE = re.compile(r"tmc.identification.*\.(csv|csv\.gz|xlsx)", re.IGNORECASE)
 COLUMNS = ["tmc", "timezone_name"]
 
 
@@ -42,7 +44,7 @@ def zones_in_project(root: Path, config: Config, source: ObservationSource, path
 def zones_in_downloads(paths: list[Path]) -> dict[str, str]:
     """Returns the zones by segment id, from each TMC_Identification.csv that lies beside `paths` or inside them."""
     folders = sorted({path.parent for path in paths})
-    beside = [path for folder in folders for path in sorted(folder.glob("[Tt][Mm][Cc]_[Ii]dentification*.csv*"))]
+    beside = [path for folder in folders for path in sorted(folder.iterdir()) if ZONES_FILE.fullmatch(path.name)]
     archives = [path for path in paths if path.suffix.lower() == ".zip" and path.stat().st_size]
     zones: dict[str, str] = {}
     for path in beside + archives:
