@@ -96,7 +96,8 @@ class ContextUpdate:
         if self.weather is not None:
             store.add_weather(self.weather)
         if self.events is not None:
-            if lost := self.events["segment_id"].isna().sum():
+            lost = self.events["segment_id"].isna().sum()
+            if lost:
                 findings.note(f"{lost:,} of {self.events['event_id'].nunique():,} events lie on no segment.")
             stored = store.events.read()
             if len(self.events) or len(stored):

@@ -122,7 +122,9 @@ class _Gunzip(io.RawIOBase):
     """gzip does not state its true size, so expansion is checked while reading."""
 
     def __init__(self, raw: IO[bytes], label: str) -> None:
-        self._raw, self._label, self._stream = raw, label, gzip.GzipFile(fileobj=raw)
+        self._raw = raw
+        self._label = label
+        self._stream = gzip.GzipFile(fileobj=raw)
 
     def readable(self) -> bool:
         return True

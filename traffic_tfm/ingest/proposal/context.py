@@ -21,7 +21,7 @@ COORDINATE_PAIR = r"[(\[]?-?\d+\.\d+, ?-?\d+\.\d+[)\]]?"
 
 
 def _set_column(block: Block, setting: str, column: str | None) -> None:
-    """Names a column, unless it has the setting's own name and is candidates anyway."""
+    """Names a column, unless it has the setting's own name and is found anyway."""
     if column and plain(column) != setting:
         block.set(setting, column)
 

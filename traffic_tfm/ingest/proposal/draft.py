@@ -191,7 +191,8 @@ class Draft:
 
     def _add_embedded_context(self, observations: Observations, has_segments: bool) -> None:
         """Adds blocks for the geometry, weather and holidays that lie inside a table of readings."""
-        source, sample = observations.guessed_source(), observations.sample
+        source = observations.guessed_source()
+        sample = observations.sample
         if source.preset or source.time == ["column"]:
             return
 
@@ -261,12 +262,14 @@ class Draft:
     def _preview(self, observations: Observations) -> list[str]:
         """Adds the first rows, as they will be stored, to the remarks. Returns the block's measures."""
         rows = self._first_rows(observations) if self.zone else pd.DataFrame()
-        source, paths, settings = observations.settled_source(), observations.paths, observations.block.settings
+        source = observations.settled_source()
         if rows.empty or not source:
+            settings = observations.block.settings
             return [measure for measure in MEASURES if measure in settings or measure == settings.get("measure")]
         measures: list[str] = [measure for measure in MEASURES if measure in rows and rows[measure].notna().any()]
         shown = rows.sort_index().head(3)
         shown["starts"] = shown["time"].dt.tz_convert(self.zone)
+        paths = observations.paths
         file = f"{len(paths):,} files of readings. The first, {paths[0].name}," if len(paths) > 1 else paths[0].name
         self.remarks += [
             f"{file} has the ids {some(rows['segment_id'].unique(), 3)}",
@@ -295,7 +298,8 @@ def _first_features(path: Path) -> Features:
 
 def _propose_stamp_settings(observations: Observations, zone: str) -> None:
     """Proposes `date_order` and `stamps` from the stamps themselves."""
-    block, source = observations.block, observations.guessed_source()
+    block = observations.block
+    source = observations.guessed_source()
     try:
         stamps = trial.first_stamps(observations.paths, source, zone)
     except DateOrderError as error:

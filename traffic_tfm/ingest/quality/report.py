@@ -67,7 +67,8 @@ class IngestReport:
 
 def assess(workspace: Workspace, report: IngestReport) -> IngestReport:
     """Returns the report with the store's coverage added, and writes it as reports/ingest.html."""
-    config, store, findings = workspace.config, workspace.store, report.findings
+    config, store = workspace.config, workspace.store
+    findings = report.findings
     coverage = []
     for measure in dict.fromkeys(task.measure for task in config.tasks):
         if measured := measure_coverage(store.readings, measure, config.step, report.changed_from):

@@ -212,7 +212,8 @@ class Staging:
 
         `counts` holds, for each of the table's chunks, the number of rows that bear each stamp.
         """
-        label, step_s = layout.table.label, self.config.step
+        label = layout.table.label
+        step_s = self.config.step
         rows = np.zeros(len(texts) * len(self._zones.names), np.int64)
         for count in counts.values():
             rows[: len(count)] += count
