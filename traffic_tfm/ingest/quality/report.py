@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from traffic_tfm.display import Parts, Result
 from traffic_tfm.errors import some
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.quality.coverage import Coverage, measure_coverage
@@ -16,8 +17,8 @@ DRY_DAYS = 300  # this long without precipitation suggests a broken gauge
 DEAD_STATES = {"silent": "silent for a day or more", "suspect": "frozen or near zero on their last day"}
 
 
-@dataclass(frozen=True)
-class IngestReport:
+@dataclass(frozen=True, repr=False)
+class IngestReport(Result):
     files_read: int
     files_unchanged: int
     added: int
@@ -61,8 +62,8 @@ class IngestReport:
             )
         return lines + [f"Note: {note}" for note in findings.notes]
 
-    def __str__(self) -> str:
-        return "\n".join([*self.lines(), f"Report: {self.page}"] if self.page else self.lines())
+    def parts(self) -> Parts:
+        return ["\n".join([*self.lines(), f"Report: {self.page}"] if self.page else self.lines())]
 
 
 def assess(workspace: Workspace, report: IngestReport) -> IngestReport:
