@@ -20,6 +20,12 @@ def days_with(flag, country, first, last, special=None):
     [
         ("holiday", "DE-BE", "2019-03-01", "2019-03-31", [8]),
         ("holiday", "DE-BY", "2019-03-01", "2019-03-31", []),
+        ("holiday", "GB", "2024-03-25", "2024-04-05", [29, 1]),  # Easter Monday is not kept in Scotland
+        ("holiday", "GB-SCT", "2024-03-25", "2024-04-05", [29]),
+        ("holiday", "CH", "2024-03-25", "2024-04-05", [29, 1]),
+        ("holiday", "DE", "2024-05-27", "2024-06-02", []),  # few states keep Corpus Christi
+        ("holiday", "NL-Noord", "2024-04-22", "2024-04-28", [27]),
+        ("holiday", "nl-noord", "2024-04-22", "2024-04-28", [27]),
         ("bridge_day", "DE-BE", "2019-05-27", "2019-06-02", [31]),
         ("year_end", None, "2019-12-20", "2020-01-03", list(range(24, 32))),
         ("school_holiday", "DE-BE", "2019-10-05", "2019-10-09", [7, 8, 9]),

@@ -173,13 +173,21 @@ def test_a_moved_project_trains_and_loads_without_its_old_folder(copied, tmp_pat
     assert not copied.folder.exists()
 
 
-def test_a_new_registry_does_not_put_its_version_1_in_the_champions_place(copied):
+def test_a_new_registry_goes_on_numbering_and_leaves_the_champion_in_place(copied):
     before = copied.stored_forecast("speed")["q50"]
     shutil.rmtree(copied.folder / "mlflow")
     project = Project(copied.folder)
+    assert project.backtest("speed", every="1d")[0].model_version == "1"
     [weak] = project.train("speed", max_steps=2)
-    assert (weak.version, weak.promoted) == ("1", False)
+    assert (weak.version, weak.promoted) == ("2", False)
     assert project.forecast("speed")["q50"].equals(before)
+    assert project.compare("champion", "latest", every="1d").scores.index.tolist() == ["champion (1)", "latest (2)"]
+
+
+def test_a_version_that_only_stored_forecasts_remember_is_not_given_again(copied):
+    for folder in ("mlflow", "models"):
+        shutil.rmtree(copied.folder / folder)
+    assert Project(copied.folder).train("speed", max_steps=2)[0].version == "2"
 
 
 def test_an_alias_moved_in_mlflow_is_taken_up_as_an_override(copied):

@@ -9,8 +9,9 @@ import geopandas as gpd
 import pandas as pd
 
 from traffic_tfm import clock
-from traffic_tfm.config import ObservationSource, WeatherSource
+from traffic_tfm.config import EventSource, ObservationSource, WeatherSource
 from traffic_tfm.errors import InputError, without_settings
+from traffic_tfm.ingest.context.events import read_events
 from traffic_tfm.ingest.direct import store_events, store_readings
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats.tables import Table
@@ -55,17 +56,21 @@ def ingest_frames(
     store, config, findings = workspace.store, workspace.config, Findings()
     added = corrected = 0
     with without_settings(), store.lock():
+        # Each frame is read before any is stored, so that a bad one stores nothing.
+        if weather is not None:
+            source = _weather_source(features("weather", weather).table, config.weather)
+            weather = read_weather_frame(weather, source, config.timezone, findings)
+        if events is not None:
+            read_events([features("events", events)], EventSource(), config.timezone, Findings())
         if readings is not None:
             table = features("readings", readings).table
-            fitting = (source for source in config.observations if _fits(table, source, config.step))
+            fitting = (block for block in config.observations if _fits(table, block, config.step))
             live_since = clock.now() - BACKFILL if store.runs.is_running() else None
             added, corrected = store_readings(
                 workspace, [table], next(fitting, config.tidy_source()), findings, live_since
             )
         if weather is not None:
-            source = _weather_source(features("weather", weather).table, config.weather)
-            changed = store.add_weather(read_weather_frame(weather, source, config.timezone, findings))
-            findings.note(f"Weather: {changed:,} rows are new or changed.")
+            findings.note(f"Weather: {store.add_weather(weather):,} rows are new or changed.")
         if events is not None:
             changed = sum(store_events(workspace, features("events", events), findings))
             findings.note(f"Events: {changed:,} are new or changed.")
