@@ -24,10 +24,16 @@ demo: $(READY) ## Generate a city, train, forecast and serve
 test: $(READY) ## Run the tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
 
-.tools:
-	micromamba create --quiet --yes --prefix $(CURDIR)/.tools --channel conda-forge docker-compose seaweedfs
+# The stamp is named after the tools, so that a folder made from another list is made again.
+TOOLS := docker-compose geckodriver seaweedfs
+TOOLS_READY := .tools/.installed-$(shell echo $(TOOLS) | tr ' ' +)
 
-test-slow: $(READY) .tools ## Run the tests that start servers, kill processes or drive Chromium; needs micromamba, Postgres and Chromium
+$(TOOLS_READY):
+	rm -rf .tools
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools --channel conda-forge $(TOOLS)
+	touch $@
+
+test-slow: $(READY) $(TOOLS_READY) ## Run the tests that start servers, kill processes or drive browsers; CONTRIBUTING.md lists their needs
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m slow
 
 lint: $(READY) ## Check style, types and layers

@@ -1,4 +1,4 @@
-"""Times the map on a generated grid of streets. It needs Chromium."""
+"""Times the map on a generated grid of streets. It needs Chromium and its driver."""
 
 import argparse
 import time
@@ -7,9 +7,9 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.generated import write_trained_project
 from benchmarks.processes import COMMAND, listening
-from tests.browsing import chromium
+from tests.browsing import chromium, new_page
 
-SLIDE = """async () => {
+SLIDE = """return (async () => {
   const slider = document.getElementById("slider"), began = performance.now();
   for (let step = 1; step < 12; step++) {
     slider.value = step;
@@ -17,23 +17,25 @@ SLIDE = """async () => {
     await new Promise(requestAnimationFrame);
   }
   return (performance.now() - began) / 11;
-}"""
+})()"""
 
 
 def time_page(address: str) -> None:
     with chromium() as browser:
         for visit in ("first", "second", "third"):
-            page, began, asked = browser.new_page(viewport={"width": 1440, "height": 900}), time.perf_counter(), []
-            page.goto(address)
-            page.wait_for_selector("body[data-map=drawn]")
-            drawn_s = time.perf_counter() - began
-            page.on("request", asked.append)
+            with new_page(browser, 1440, 900) as page:
+                browser.execute_cdp_cmd("Network.clearBrowserCache", {})  # Each visit is that of a new user.
+                began = time.perf_counter()
+                browser.get(address)
+                page.find("body[data-map=drawn]")
+                drawn_s = time.perf_counter() - began
+                page.requests.clear()
+                frame_ms = browser.execute_script(SLIDE)
             print(
                 f"Map, {visit} visit: drawn in {drawn_s:.1f} s; a frame of the slider "
-                f"{page.evaluate(SLIDE):.0f} ms, {len(asked)} requests",
+                f"{frame_ms:.0f} ms, {len(page.requests)} requests",
                 flush=True,
             )
-            page.close()
 
 
 def main() -> None:
