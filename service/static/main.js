@@ -1,144 +1,135 @@
-// Loads the project and its newest run, and wires the controls to the state.
-import { api, latestOnly } from "./api.js";
-import { byId, element, press, styled } from "./dom.js";
-import { setUpSearch, showAlerts, showTable } from "./lists.js";
-import { mark, openMap, paint, reveal } from "./map.js";
-import { addEnd, showRoute } from "./route.js";
-import { rescale } from "./scale.js";
-import { dropScenario, fillForm } from "./scenario.js";
-import { showSegment, showStep } from "./segment.js";
-import { readLink, state, stepAt, timeAt, update, watch, writeLink } from "./state.js";
-import { REASONS, day, duration, weekdayClock } from "./words.js";
+// Starts the page: it loads the project, connects the controls to the state, and connects the state to the views.
+import { showAlerts } from "./alerts.js";
+import { get } from "./api.js";
+import { byId, pressButton } from "./dom.js";
+import { readLink, writeLinkSoon } from "./link.js";
+import { highlightSegments, openMap, paintMap, panToSegment } from "./map.js";
+import { addRouteEnd, showRoute } from "./route.js";
+import { loadRun, showBanner, startPolling } from "./runs.js";
+import { updateScale } from "./scale.js";
+import { updateScenarioForm } from "./scenario.js";
+import { hideMatches, setUpSearch } from "./search.js";
+import { showSegment, showSegmentAtStep } from "./segment.js";
+import { chosenTime, state, update, watch } from "./state.js";
+import { showTable } from "./table.js";
+import { moveBySteps, setUpTimeline, showTime, togglePlay } from "./timeline.js";
 
-const POLL_MS = 15_000;
-let playing = null;
+const SHORTCUTS = {
+  "/": () => byId("search").focus(),
+  ",": () => moveBySteps(-1),
+  ".": () => moveBySteps(1),
+  p: togglePlay,
+};
 
-function warn(text) {
-  Object.assign(byId("banner"), { hidden: !text, textContent: text });
-}
-
-function showFreshness(run, trouble) {
-  const stale = !run || run.stale;
-  const lacks = ["baseline", "weather_missing"].filter((reason) => state.run?.degraded.some((text) => text.includes(reason)));
-  byId("freshness").classList.toggle("warn", stale || Boolean(trouble) || lacks.length > 0);
-  byId("freshness").textContent = trouble ? "Not updating" : [stale ? "Stale" : "Live", `readings ${duration(run.age_s)} old`, ...lacks.map((reason) => REASONS[reason])].join(" · ");
-  warn(trouble ?? (stale ? `This forecast is out of date. Its readings end at ${weekdayClock(run.readings_until)}, ${day(run.readings_until)}.` : ""));
-}
-
-// Where the slider was moved, it keeps its time; at its start, it follows the newest run.
-const loadRun = latestOnly(async (isLatest, time) => {
-  const run = await api("map/run", { task: state.task }).catch((error) => error);
-  if (!isLatest()) return;
-  dropScenario();
-  if (run instanceof Error) return update({ run: null }), showFreshness(null, run.message);
-  Object.assign(run, { places: new Map(run.ids.map((id, place) => [id, place])), closed: new Set(run.closed) });
-  update({ run, step: stepAt(time, run) });
-  showFreshness(run);
-});
-
-const shownTime = () => (state.run && state.step ? timeAt(state.step) : NaN);
-
-async function poll() {
-  const { run } = state;
-  if (run?.task !== state.task) return loadRun(NaN);
-  try {
-    const newest = await api("map/run", { task: run.task, brief: true });
-    if (run !== state.run) return;
-    // A what-if belongs to its run, so the next run waits until it is cleared.
-    const [isNew, hasClosures] = [newest.created !== run.created, newest.closed_rows !== run.closed_rows];
-    if ((isNew || hasClosures) && !state.scenario) return loadRun(shownTime());
-    if (!byId("alerts").contains(document.activeElement)) showAlerts();
-    showFreshness(newest, isNew ? "A newer forecast has come. Clear the what-if to see it." : undefined);
-  } catch (error) {
-    showFreshness(run, `${error.message} This forecast may be out of date.`);
-  }
-}
-
-function showTime() {
-  const { run, step } = state;
-  byId("slider").disabled = byId("play").disabled = !run;
-  if (!run) return ["clock", "lead", "ticks"].forEach((id) => byId(id).replaceChildren());
-  Object.assign(byId("slider"), { max: run.steps - 1, value: step, ariaValueText: weekdayClock(timeAt(step)) });
-  byId("clock").textContent = weekdayClock(timeAt(step));
-  byId("lead").textContent = `${day(timeAt(step))}, local time`;
-  const marked = [...Array(run.steps).keys()].filter((n) => n % Math.ceil(run.steps / 6) === 0);
-  const tick = (n) => styled(element("span", weekdayClock(timeAt(n))), { left: `${(100 * n) / (run.steps - 1 || 1)}%` });
-  byId("ticks").replaceChildren(...marked.map(tick));
-}
-
-function showTab() {
-  press("tabs", "tab", state.tab);
-  for (const { dataset } of byId("tabs").children) byId(dataset.tab).hidden = dataset.tab !== state.tab;
-}
-
-function showMode() {
-  press("modes", "mode", state.mode);
-  byId("modes").lastElementChild.hidden = !state.scenario;
-  byId("legend").hidden = !state.run;
-  if (state.run) rescale();
-}
-
-function togglePlay() {
-  playing = playing ? clearInterval(playing) : setInterval(() => state.run && update({ step: (state.step + 1) % state.run.steps }), 600);
-  byId("play").textContent = playing ? "Pause" : "Play";
-  if (!playing) showRoute();
-}
-
-function onKey(event) {
-  if (event.key === "Escape") return (byId("matches").hidden = true), update({ selected: null, tab: "alerts" });
-  if (event.target.matches("input:not([type=range]), select") || event.ctrlKey || event.metaKey || event.altKey) return;
-  const move = (by) => state.run && update({ step: Math.min(Math.max(state.step + by, 0), state.run.steps - 1) });
-  const action = { "/": () => byId("search").focus(), ",": () => move(-1), ".": () => move(1), p: togglePlay }[event.key];
-  if (action) event.preventDefault(), action();
-}
-
-function wire() {
-  let writing;
-  watch(["run", "mode", "scenario"], showMode);
-  watch(["run", "mode", "scenario", "step"], paint);
-  watch(["run", "mode", "scenario", "step", "table"], showTable);
-  watch(["run", "step"], showTime);
-  watch(["tab"], showTab);
-  watch(["run", "selected", "scenario", "tab"], () => (mark(), showSegment()));
-  watch(["step"], () => showStep());
-  watch(["selected"], () => reveal(state.selected));
-  watch(["run", "selected"], fillForm);
-  watch(["run", "tab"], showRoute);
-  watch(["run"], showAlerts);
-  watch(["task", "mode", "selected", "step", "camera", "table"], () => (clearTimeout(writing), (writing = setTimeout(writeLink, 200))));
-  byId("task").onchange = ({ target }) => (update({ task: target.value }), loadRun(shownTime()));
-  byId("slider").oninput = ({ target }) => update({ step: target.valueAsNumber });
-  byId("slider").onchange = () => showRoute();
-  byId("play").onclick = togglePlay;
-  byId("as-table").onclick = () => update({ table: !state.table });
-  byId("modes").onclick = ({ target }) => target.dataset.mode && update({ mode: target.dataset.mode });
-  byId("tabs").onclick = ({ target }) => target.dataset.tab && update({ tab: target.dataset.tab });
-  document.addEventListener("keydown", onKey);
-  window.onhashchange = () => location.reload();
-  setUpSearch();
-}
-
-async function start() {
-  const { time, ...link } = readLink();
-  const [project, network] = await Promise.all([api("map/project"), api("v1/segments")]);
-  const task = project.tasks.includes(link.task) ? link.task : project.tasks[0];
-  const segments = new Map(network.features.map((feature) => [feature.properties.segment_id, feature]));
-  Object.assign(state, link, { project, segments, task, tab: link.selected === null ? "alerts" : "segment" });
-  document.title = byId("name").textContent = `Traffic forecast · ${project.name}`;
+function showProject() {
+  const { project } = state;
+  document.title = `Traffic forecast · ${project.name}`;
+  byId("name").textContent = document.title;
   byId("description").textContent = project.description;
   byId("attribution").textContent = project.attribution;
   byId("weather-credit").hidden = !project.open_meteo;
-  byId("task").replaceChildren(...project.tasks.map((name) => new Option(name, name, false, name === task)));
-  wire();
-  showTab();
-  await loadRun(time); // first, since a warning above the map changes its size
-  setInterval(poll, POLL_MS);
-  const hasMap = await openMap(addEnd);
-  byId("as-table").hidden = !hasMap;
-  byId("tabs").lastElementChild.hidden = !hasMap || !network.features.some(({ geometry }) => geometry?.type.endsWith("LineString"));
-  update({ table: state.table || !hasMap });
-  paint();
-  mark();
+  byId("task").replaceChildren(...project.tasks.map((task) => new Option(task, task)));
+  byId("task").value = state.task;
 }
 
-start().catch((error) => warn(`${error.message} Reload the page to try again.`));
+function showTab() {
+  pressButton("tabs", "tab", state.tab);
+  for (const tabButton of byId("tabs").children) {
+    const { tab } = tabButton.dataset;
+    byId(tab).hidden = tab !== state.tab;
+  }
+}
+
+function showMode() {
+  pressButton("modes", "mode", state.mode);
+  document.querySelector("[data-mode=scenario]").hidden = !state.scenario;
+  byId("legend").hidden = !state.run;
+  if (state.run) updateScale();
+}
+
+function onKeyDown(event) {
+  if (event.key === "Escape") {
+    hideMatches();
+    update({ selectedId: null, tab: "alerts" });
+    return;
+  }
+  const isTyping = event.target.matches("input:not([type=range]), select");
+  const hasModifier = event.ctrlKey || event.metaKey || event.altKey;
+  const shortcut = SHORTCUTS[event.key];
+  if (shortcut && !isTyping && !hasModifier) {
+    event.preventDefault();
+    shortcut();
+  }
+}
+
+function connectViews() {
+  // The mode comes first, because it makes the colour scale that the map and the table use.
+  watch(["run", "mode", "scenario"], showMode);
+  watch(["run", "mode", "scenario", "step"], paintMap);
+  watch(["run", "mode", "scenario", "step", "showsTable"], showTable);
+  watch(["run", "step"], showTime);
+  watch(["tab"], showTab);
+  watch(["run", "selectedId", "scenario", "tab"], highlightSegments);
+  watch(["run", "selectedId", "scenario", "tab"], showSegment);
+  watch(["step"], showSegmentAtStep);
+  watch(["selectedId"], () => panToSegment(state.selectedId));
+  watch(["run", "selectedId"], updateScenarioForm);
+  watch(["run", "tab"], showRoute);
+  watch(["run"], showAlerts);
+  watch(["task", "mode", "selectedId", "step", "camera", "showsTable"], writeLinkSoon);
+}
+
+function connectControls() {
+  setUpTimeline();
+  setUpSearch();
+  byId("search").addEventListener("input", showTable);
+  byId("as-table").onclick = () => update({ showsTable: !state.showsTable });
+  byId("task").onchange = (event) => {
+    update({ task: event.target.value });
+    loadRun(chosenTime());
+  };
+  for (const modeButton of byId("modes").children) {
+    modeButton.onclick = () => update({ mode: modeButton.dataset.mode });
+  }
+  for (const tabButton of byId("tabs").children) {
+    tabButton.onclick = () => update({ tab: tabButton.dataset.tab });
+  }
+  document.addEventListener("keydown", onKeyDown);
+  // The page's own changes to the address do not fire this event. A link that is pasted into the tab does.
+  window.onhashchange = () => location.reload();
+}
+
+async function showMapOrTable() {
+  const hasMap = await openMap(addRouteEnd);
+  const hasLines = [...state.segments.values()].some((segment) => segment.geometry?.type.endsWith("LineString"));
+  byId("as-table").hidden = !hasMap;
+  document.querySelector("[data-tab=route]").hidden = !hasMap || !hasLines;
+  if (!hasMap) update({ showsTable: true });
+  paintMap();
+  highlightSegments();
+}
+
+async function start() {
+  const link = readLink();
+  const [project, network] = await Promise.all([get("map/project"), get("v1/segments")]);
+  update({
+    project,
+    segments: new Map(network.features.map((feature) => [feature.properties.segment_id, feature])),
+    task: project.tasks.includes(link.task) ? link.task : project.tasks[0],
+    mode: link.mode,
+    selectedId: link.selectedId,
+    tab: link.selectedId === null ? "alerts" : "segment",
+    showsTable: link.showsTable,
+    camera: link.camera,
+  });
+  showProject();
+  showTab();
+  connectViews();
+  connectControls();
+  // The run comes before the map, because a banner about it changes the map's size.
+  await loadRun(link.time);
+  startPolling();
+  await showMapOrTable();
+}
+
+start().catch((error) => showBanner(`${error.message} Reload the page to try again.`));

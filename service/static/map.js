@@ -1,163 +1,258 @@
-// The network on a MapLibre map. Colours are feature states, so a frame needs no new data.
+// Shows the network on a MapLibre map, and handles the pointer on it.
 import { byId, element } from "./dom.js";
-import { NO_VALUE, colourOf, indexOf, isClosed } from "./scale.js";
-import { state, update } from "./state.js";
+import { addLayers, BLANK_STYLE, baseStyle, featureCollection, NUDGES_PX, PURPLE, WHITE } from "./layers.js";
+import { colourOf, NO_VALUE_COLOUR } from "./scale.js";
+import { forecastOf, isClosed, state, update } from "./state.js";
 import { Map as MapLibre, NavigationControl } from "./vendor/maplibre-gl.mjs";
-import { detailOf, effectOf, nameOf, number, reasonsOf, unit } from "./words.js";
+import { detailOf, effectLabelOf, flagLabelsOf, formatNumber, nameOf, unitLabel } from "./words.js";
 
-const NUDGES = [[0, 0], [-5, 0], [5, 0], [0, -8], [0, 8]]; // pixels, for sites that share a spot, such as two directions
-const SENSOR_TROUBLE = /stale_input|no_history|suspect_sensor/;
-const FIT = { padding: { top: 30, left: 30, right: 50, bottom: 110 }, maxZoom: 16 }; // clear of the legend
-const BLANK = { version: 8, sources: {}, layers: [] };
-const EMPTY = { type: "FeatureCollection", features: [] };
+const BAD_FEED_FLAGS = /stale_input|no_history|suspect_sensor/;
+const FAINT_OPACITY = 0.4;
+// The padding at the bottom keeps the network clear of the legend.
+const FIT_OPTIONS = { padding: { top: 30, left: 30, right: 50, bottom: 110 }, maxZoom: 16 };
+// Points share a spot if they fall in the same square of this grid, which is about 400 m high.
+const SPOTS_PER_DEGREE = 250;
+// A click looks for a segment within each of these distances in turn. The last is about a finger's width.
+const CLICK_RADII_PX = [0, 3, 10];
+const TIP_OFFSET_PX = 14;
 
 let map = null;
 let features = [];
-let painted = [];
+let clickableLayers = [];
 
-const coordinatesOf = (geometry) => [geometry.coordinates].flat(4).flatMap((value, i, all) => (i % 2 ? [] : [[value, all[i + 1]]]));
+// These remember what the map shows, so that only changes are sent to it.
+const paintedLooks = new Map();
+let paintedClosures = "";
 
-function boundsOf(shapes) {
-  const box = [180, 90, -180, -90];
-  for (const [x, y] of shapes.flatMap((shape) => coordinatesOf(shape.geometry))) {
-    [box[0], box[1], box[2], box[3]] = [Math.min(box[0], x), Math.min(box[1], y), Math.max(box[2], x), Math.max(box[3], y)];
+const idOf = (feature) => feature.properties.segmentId;
+
+/** Returns [west, south, east, north]. */
+function boundsOf(someFeatures) {
+  let west = 180;
+  let south = 90;
+  let east = -180;
+  let north = -90;
+  for (const { geometry } of someFeatures) {
+    // Flattened, any geometry is a list of longitudes and latitudes in turn.
+    const numbers = geometry.coordinates.flat(Infinity);
+    for (let index = 0; index < numbers.length; index += 2) {
+      const longitude = numbers[index];
+      const latitude = numbers[index + 1];
+      west = Math.min(west, longitude);
+      south = Math.min(south, latitude);
+      east = Math.max(east, longitude);
+      north = Math.max(north, latitude);
+    }
   }
-  return box;
+  return [west, south, east, north];
 }
 
-function mappable() {
-  const located = [...state.segments.values()].filter((feature) => feature.geometry?.coordinates?.length);
-  const made = located.map(({ geometry, properties }, id) => ({ type: "Feature", id, geometry, properties: { key: properties.segment_id, name: properties.name ?? "", nudge: 0 } }));
-  const points = made.filter((feature) => feature.geometry.type === "Point");
-  for (const group of Map.groupBy(points, (point) => point.geometry.coordinates.map((value) => Math.round(value * 250)).join()).values()) {
-    if (group.length > 1) group.forEach((point, rank) => (point.properties.nudge = 1 + (rank % 4)));
-  }
-  return made;
-}
-
-function style() {
-  const { basemap } = state.project;
-  if (basemap && !basemap.includes("{z}")) return basemap;
-  if (!basemap) return BLANK;
-  const tiles = { id: "base", type: "raster", source: "base", paint: { "raster-opacity": 0.4, "raster-saturation": -0.8 } };
-  return { version: 8, sources: { base: { type: "raster", tiles: [basemap], tileSize: 256 } }, layers: [tiles] };
-}
-
-function addLayers() {
-  const byZoom = (factor, plus = 0) => ["interpolate", ["exponential", 1.3], ["zoom"], 9, 1.4 * factor + plus, 12, 3 * factor + plus, 16, 11 * factor + plus];
-  const of = (name, otherwise) => ["coalesce", ["feature-state", name], otherwise];
-  const offset = byZoom(state.project.drive_on === "left" ? -0.62 : 0.62);
-  const line = (id, source, paint) => map.addLayer({ id, source, type: "line", filter: ["!=", ["geometry-type"], "Point"], layout: { "line-join": "bevel", "line-cap": id === "closed" || features.length > 2000 ? "butt" : "round" }, paint: { "line-offset": offset, "line-width": byZoom(1), ...paint } });
-  map.addSource("network", { type: "geojson", data: { type: "FeatureCollection", features } });
-  for (const name of ["marks", "closed", "route"]) map.addSource(name, { type: "geojson", data: EMPTY });
-  line("marked-lines", "marks", { "line-color": ["get", "colour"], "line-opacity": ["get", "opacity"], "line-width": byZoom(1, 7) });
-  line("lines", "network", { "line-color": of("colour", NO_VALUE), "line-opacity": of("opacity", 1) });
-  line("closed", "closed", { "line-color": "#fff", "line-dasharray": [1, 1] });
-  line("route-edge", "route", { "line-color": "#fff", "line-width": byZoom(1, 5) });
-  line("route", "route", { "line-color": "#c74bff", "line-width": byZoom(1, 1) });
-  const radius = (plus) => ["interpolate", ["linear"], ["zoom"], 9, 3.5 + plus, 15, 7 + plus];
-  NUDGES.forEach((nudge, rank) => {
-    if (!features.some((feature) => feature.geometry.type.endsWith("Point") && feature.properties.nudge === rank)) return;
-    const point = (id, source, paint) => map.addLayer({ id, source, type: "circle", filter: ["all", ["==", ["geometry-type"], "Point"], ["==", ["get", "nudge"], rank]], paint: { "circle-translate": nudge, ...paint } });
-    point(`marked-points-${rank}`, "marks", { "circle-color": ["get", "colour"], "circle-opacity": ["get", "opacity"], "circle-radius": radius(5) });
-    point(`points-${rank}`, "network", { "circle-color": of("colour", NO_VALUE), "circle-opacity": of("opacity", 1), "circle-radius": radius(0), "circle-stroke-width": 1, "circle-stroke-color": "#0d1219" });
-    point(`closed-points-${rank}`, "closed", { "circle-opacity": 0, "circle-radius": radius(0), "circle-stroke-width": 2, "circle-stroke-color": "#fff" });
-  });
-  map.addLayer({ id: "route-ends", source: "route", type: "circle", filter: ["==", ["geometry-type"], "Point"], paint: { "circle-color": "#c74bff", "circle-radius": 7, "circle-stroke-width": 2, "circle-stroke-color": "#fff" } });
-  if (!state.project.basemap && features.some((feature) => feature.properties.name)) {
-    const layout = { "symbol-placement": "line-center", "text-field": ["get", "name"], "text-font": ["sans-serif"], "text-size": 11, "text-offset": [0, -1.6], "text-padding": 12 };
-    map.addLayer({ id: "names", source: "network", type: "symbol", minzoom: 13, layout, paint: { "text-color": "#8695a8" } });
+function nudgeApart(points) {
+  const spotOf = (point) => point.geometry.coordinates.map((degrees) => Math.round(degrees * SPOTS_PER_DEGREE)).join();
+  // Nudge 0 leaves a point where it is, so points that share a spot take the other nudges in turn.
+  const directionCount = NUDGES_PX.length - 1;
+  for (const neighbours of Map.groupBy(points, spotOf).values()) {
+    if (neighbours.length === 1) continue;
+    for (const [index, point] of neighbours.entries()) {
+      point.properties.nudge = 1 + (index % directionCount);
+    }
   }
 }
 
-// The nearest segment within a finger's width. On a two-way road, the side decides.
+/** Returns a feature for each segment that has a geometry. Feature states need a numeric `id`. */
+function makeFeatures() {
+  const segments = [...state.segments.values()].filter((segment) => segment.geometry?.coordinates?.length);
+  const mapFeatures = segments.map(({ geometry, properties }, index) => ({
+    type: "Feature",
+    id: index,
+    geometry,
+    properties: { segmentId: properties.segment_id, name: properties.name ?? "", nudge: 0 },
+  }));
+  nudgeApart(mapFeatures.filter((feature) => feature.geometry.type === "Point"));
+  return mapFeatures;
+}
+
+/** Returns the id of the nearest segment, or null. On a two-way road, the side of the road decides. */
 function segmentAt({ x, y }) {
-  const layers = map.getLayersOrder().filter((id) => /^(lines|points-)/.test(id));
-  for (const reach of [0, 3, 10]) {
-    const [hit] = map.queryRenderedFeatures([[x - reach, y - reach], [x + reach, y + reach]], { layers });
-    if (hit) return hit.properties.key;
+  for (const radius of CLICK_RADII_PX) {
+    const topLeft = [x - radius, y - radius];
+    const bottomRight = [x + radius, y + radius];
+    const [feature] = map.queryRenderedFeatures([topLeft, bottomRight], { layers: clickableLayers });
+    if (feature) return idOf(feature);
   }
   return null;
 }
 
-function showTip({ point }) {
-  const id = segmentAt(point);
-  const place = state.run?.places.get(id);
-  map.getCanvas().style.cursor = state.tab === "route" ? "crosshair" : id === null ? "" : "pointer";
-  byId("tip").hidden = id === null;
-  if (id === null) return;
-  const value = place === undefined ? "No forecast" : isClosed(indexOf(place)) ? "Closed" : [`${number(state.run.forecast[indexOf(place)])} ${unit()}`, ...(state.scenario ? [`what-if: ${effectOf(indexOf(place))}`] : []), ...reasonsOf(place)].join(", ");
-  byId("tip").replaceChildren(element("b", nameOf(id)), " ", element("small", detailOf(id)), element("p", value));
-  Object.assign(byId("tip").style, { left: `${point.x + 14}px`, top: `${point.y + 14}px` });
+function tipText(id) {
+  const position = state.run?.positions.get(id);
+  if (position === undefined) return "No forecast";
+  if (isClosed(position)) return "Closed";
+  const parts = [`${formatNumber(forecastOf(position))} ${unitLabel()}`];
+  if (state.scenario) parts.push(`what-if: ${effectLabelOf(position)}`);
+  parts.push(...flagLabelsOf(position));
+  return parts.join(", ");
 }
 
-// Resolves to false where there is nothing to draw, or nothing to draw with.
-export async function openMap(onPlace) {
-  features = mappable();
-  if (!features.length) return false;
-  const [x, y, zoom] = state.camera ?? [];
-  const forecast = features.filter(({ properties }) => state.run?.places.has(properties.key));
-  const view = state.camera ? { center: [x, y], zoom } : { bounds: boundsOf(forecast.length ? forecast : features), fitBoundsOptions: FIT };
-  let opened;
-  try {
-    opened = new MapLibre({ container: "map", style: style(), attributionControl: false, dragRotate: false, fadeDuration: 0, ...view });
-  } catch {
-    return false;
+function cursorOver(id) {
+  if (state.tab === "route") return "crosshair";
+  return id === null ? "" : "pointer";
+}
+
+function showTip({ point }) {
+  const id = segmentAt(point);
+  const tip = byId("tip");
+  map.getCanvas().style.cursor = cursorOver(id);
+  tip.hidden = id === null;
+  if (id === null) return;
+  tip.replaceChildren(element("b", nameOf(id)), " ", element("small", detailOf(id)), element("p", tipText(id)));
+  tip.style.left = `${point.x + TIP_OFFSET_PX}px`;
+  tip.style.top = `${point.y + TIP_OFFSET_PX}px`;
+}
+
+function hideTip() {
+  byId("tip").hidden = true;
+}
+
+function selectSegmentAt(point) {
+  const selectedId = segmentAt(point);
+  // In the What-if panel, a click chooses the road for the works, so that panel stays open.
+  const keepsTab = selectedId === null || state.tab === "scenario";
+  update({ selectedId, tab: keepsTab ? state.tab : "segment" });
+}
+
+function rememberCamera() {
+  const { lng, lat } = map.getCenter();
+  const camera = [lng, lat, map.getZoom()].map((value) => Number(value.toFixed(5)));
+  update({ camera });
+}
+
+/** The link's view wins. Without one, the map fits the segments that have a forecast. */
+function firstView() {
+  if (state.camera) {
+    const [longitude, latitude, zoom] = state.camera;
+    return { center: [longitude, latitude], zoom };
   }
-  opened.addControl(new NavigationControl({ showCompass: false }));
-  opened.once("error", () => map || opened.setStyle(BLANK)); // the basemap's style is out of reach
-  await opened.once("style.load");
-  map = opened;
-  addLayers();
-  map.on("click", ({ point, lngLat }) => {
-    if (state.tab === "route") return onPlace(lngLat.toArray());
-    const selected = segmentAt(point);
-    update({ selected, tab: selected === null || state.tab === "scenario" ? state.tab : "segment" });
+  const withForecast = features.filter((feature) => state.run?.positions.has(idOf(feature)));
+  const bounds = boundsOf(withForecast.length > 0 ? withForecast : features);
+  return { bounds, fitBoundsOptions: FIT_OPTIONS };
+}
+
+/** Resolves to a map whose style has loaded, or to null if the browser has no WebGL. */
+async function createMap() {
+  const options = {
+    container: "map",
+    style: baseStyle(),
+    attributionControl: false,
+    dragRotate: false,
+    fadeDuration: 0,
+    ...firstView(),
+  };
+  let newMap;
+  try {
+    newMap = new MapLibre(options);
+  } catch {
+    return null;
+  }
+  newMap.addControl(new NavigationControl({ showCompass: false }));
+  let styleHasLoaded = false;
+  newMap.once("error", () => {
+    // The basemap's style is out of reach, so the network is drawn without it.
+    if (!styleHasLoaded) newMap.setStyle(BLANK_STYLE);
+  });
+  await newMap.once("style.load");
+  styleHasLoaded = true;
+  return newMap;
+}
+
+/**
+ * Opens the map, and resolves to false if there is nothing to draw or nothing to draw with.
+ * While the Route panel is open, `onRouteClick` gets each click's [longitude, latitude].
+ */
+export async function openMap(onRouteClick) {
+  features = makeFeatures();
+  if (features.length === 0) return false;
+  const newMap = await createMap();
+  if (!newMap) return false;
+  clickableLayers = addLayers(newMap, features);
+  map = newMap;
+  map.on("click", (event) => {
+    if (state.tab === "route") {
+      onRouteClick(event.lngLat.toArray());
+    } else {
+      selectSegmentAt(event.point);
+    }
   });
   map.on("mousemove", showTip);
-  map.on("mouseout", () => (byId("tip").hidden = true));
-  map.on("moveend", () => update({ camera: [...map.getCenter().toArray(), map.getZoom()].map((value) => +value.toFixed(5)) }));
-  map.once("idle", () => (document.body.dataset.map = "drawn"));
+  map.on("mouseout", hideTip);
+  map.on("moveend", rememberCamera);
+  map.once("idle", () => {
+    // The tests and the benchmark wait for this mark.
+    document.body.dataset.map = "drawn";
+  });
   return true;
 }
 
-let closedNow = "";
+/** Returns a segment's colour and opacity. Its `position` is undefined if the run has no forecast for it. */
+function lookOf(position) {
+  if (position === undefined) return { colour: NO_VALUE_COLOUR, opacity: state.run ? FAINT_OPACITY : 1 };
+  return {
+    colour: isClosed(position) ? NO_VALUE_COLOUR : colourOf(position),
+    opacity: BAD_FEED_FLAGS.test(state.run.degraded[position]) ? FAINT_OPACITY : 1,
+  };
+}
 
-export function paint() {
+function paintFeature(feature, look) {
+  const painted = paintedLooks.get(feature.id);
+  if (painted?.colour === look.colour && painted.opacity === look.opacity) return;
+  map.setFeatureState({ source: "network", id: feature.id }, look);
+  paintedLooks.set(feature.id, look);
+}
+
+function paintClosures(closedFeatures) {
+  const closures = closedFeatures.map((feature) => feature.id).join();
+  if (closures === paintedClosures) return;
+  map.getSource("closed").setData(featureCollection(closedFeatures));
+  paintedClosures = closures;
+}
+
+/** Colours every segment for the slider's time, and dashes the closed ones. */
+export function paintMap() {
   if (!map) return;
-  const closed = [];
+  const closedFeatures = [];
   for (const feature of features) {
-    const place = state.run?.places.get(feature.properties.key);
-    const shut = place !== undefined && isClosed(indexOf(place));
-    const colour = place === undefined || shut ? NO_VALUE : colourOf(place);
-    const isFaint = place === undefined ? Boolean(state.run) : SENSOR_TROUBLE.test(state.run.degraded[place]);
-    const opacity = isFaint ? 0.4 : 1;
-    if (painted[feature.id] !== colour + opacity) map.setFeatureState({ source: "network", id: feature.id }, { colour, opacity });
-    painted[feature.id] = colour + opacity;
-    if (shut) closed.push(feature);
+    const position = state.run?.positions.get(idOf(feature));
+    paintFeature(feature, lookOf(position));
+    if (position !== undefined && isClosed(position)) closedFeatures.push(feature);
   }
-  if (closedNow !== (closedNow = closed.map((feature) => feature.id).join())) map.getSource("closed").setData({ ...EMPTY, features: closed });
+  paintClosures(closedFeatures);
 }
 
-// Outlines the selected segment, and lights up those that its attention lay on.
-export function mark(attention = {}) {
-  const weights = new Map(Object.entries(attention).filter(([id]) => id !== state.selected));
-  const largest = Math.max(...weights.values());
-  const marked = features.filter(({ properties: { key } }) => key === state.selected || weights.has(key)).map((feature) => {
-    const { key } = feature.properties;
-    const look = key === state.selected ? { colour: "#fff", opacity: 1 } : { colour: "#c74bff", opacity: (0.9 * weights.get(key)) / largest };
-    return { ...feature, properties: { ...feature.properties, ...look } };
-  });
-  map?.getSource("marks").setData({ ...EMPTY, features: marked });
+/** Outlines the selected segment. Given attention weights by segment id, it also lights up those segments. */
+export function highlightSegments(weightsById = {}) {
+  if (!map) return;
+  const others = Object.entries(weightsById).filter(([id]) => id !== state.selectedId);
+  const heaviest = Math.max(...others.map(([, weight]) => weight));
+  const looks = new Map();
+  looks.set(state.selectedId, { colour: WHITE, opacity: 1 });
+  for (const [id, weight] of others) {
+    looks.set(id, { colour: PURPLE, opacity: (0.9 * weight) / heaviest });
+  }
+  const highlights = features
+    .filter((feature) => looks.has(idOf(feature)))
+    .map((feature) => ({ ...feature, properties: { ...feature.properties, ...looks.get(idOf(feature)) } }));
+  map.getSource("highlights").setData(featureCollection(highlights));
 }
 
-export function reveal(id) {
-  const feature = features.find(({ properties }) => properties.key === id);
+/** Moves the map to a segment, unless the segment's middle is in view already. */
+export function panToSegment(id) {
+  const feature = features.find((candidate) => idOf(candidate) === id);
   if (!map || !feature) return;
   const [west, south, east, north] = boundsOf([feature]);
   const center = [(west + east) / 2, (south + north) / 2];
   if (!map.getBounds().contains(center)) map.easeTo({ center });
 }
 
-export const drawRoute = (geometries) =>
-  map?.getSource("route").setData({ ...EMPTY, features: geometries.map((geometry) => ({ type: "Feature", geometry, properties: {} })) });
+export function drawRoute(geometries) {
+  const routeFeatures = geometries.map((geometry) => ({ type: "Feature", geometry, properties: {} }));
+  map?.getSource("route").setData(featureCollection(routeFeatures));
+}

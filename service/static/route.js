@@ -1,35 +1,73 @@
-// Two clicks on the map give the fastest route.
-import { api, latestOnly } from "./api.js";
-import { byId, element, figure } from "./dom.js";
+// Fills the Route panel. Two clicks on the map give the fastest route between them.
+import { latestOnly, post } from "./api.js";
+import { byId, element, figure, note } from "./dom.js";
 import { drawRoute } from "./map.js";
 import { state, timeAt } from "./state.js";
-import { nameOf, number, weekdayClock } from "./words.js";
+import { formatNumber, formatWeekdayClock, nameOf } from "./words.js";
 
+const ROUTING_MEASURES = ["speed", "travel_time"];
+
+const result = byId("route-result");
+
+// This holds the start and then the end, each as [longitude, latitude].
 let ends = [];
 
-export const showRoute = latestOnly(async (isLatest) => {
-  const result = byId("route-result");
-  const points = state.tab === "route" ? ends.map((coordinates) => ({ type: "Point", coordinates })) : [];
-  if (points.length < 2 || !state.run) return result.replaceChildren(), drawRoute(points);
-  const task = ["speed", "travel_time"].includes(state.run.measure) ? state.task : null;
-  const body = { task, start: ends[0], end: ends[1], avoid: state.scenario?.avoid, departure: new Date(timeAt(state.step)).toISOString() };
-  const trip = await api("v1/routes", {}, body).catch((error) => error);
-  if (!isLatest()) return;
-  if (trip instanceof Error) return drawRoute(points), result.replaceChildren(element("p.note", trip.message));
-  drawRoute([trip.geometry, ...points]);
-  const minutes = (seconds) => number(seconds / 60);
-  result.replaceChildren(
-    element("div.figures",
-      figure(minutes(trip.travel_time_s), `min, leaving ${weekdayClock(trip.departure)}`),
-      figure(`${minutes(trip.travel_time_q10_s)}–${minutes(trip.travel_time_q90_s)}`, "80% range"),
-      figure(number(trip.length_m / 1000), "km")),
-    ...(state.scenario ? [element("p.note", "Of the what-if, routes heed only a closure.")] : []),
-    element("h3", "By way of"),
-    element("p", trip.legs.map((leg) => nameOf(leg.segment_id)).filter((name, index, all) => name !== all[index - 1]).join(" → ")),
+const formatMinutes = (seconds) => formatNumber(seconds / 60);
+
+function fetchTrip() {
+  const [start, end] = ends;
+  return post("v1/routes", {
+    // Without a task, the server chooses one that gives travel times.
+    task: ROUTING_MEASURES.includes(state.run.measure) ? state.task : null,
+    start,
+    end,
+    avoid: state.scenario?.closedIds,
+    departure: new Date(timeAt(state.step)).toISOString(),
+  });
+}
+
+/** Names each road once, however many of its segments follow one another. */
+function roadsOf(trip) {
+  const names = trip.legs.map((leg) => nameOf(leg.segment_id));
+  return names.filter((name, index) => name !== names[index - 1]);
+}
+
+function showTrip(trip) {
+  const figures = element(
+    "div.figures",
+    figure(formatMinutes(trip.travel_time_s), `min, leaving ${formatWeekdayClock(trip.departure)}`),
+    figure(`${formatMinutes(trip.travel_time_q10_s)}–${formatMinutes(trip.travel_time_q90_s)}`, "80% range"),
+    figure(formatNumber(trip.length_m / 1000), "km"),
   );
+  result.replaceChildren(figures);
+  if (state.scenario) result.append(note("Of the what-if, routes heed only a closure."));
+  result.append(element("h3", "By way of"), element("p", roadsOf(trip).join(" → ")));
+}
+
+export const showRoute = latestOnly(async (isLatest) => {
+  const visibleEnds = state.tab === "route" ? ends : [];
+  const points = visibleEnds.map((coordinates) => ({ type: "Point", coordinates }));
+  if (points.length < 2 || !state.run) {
+    result.replaceChildren();
+    drawRoute(points);
+    return;
+  }
+  let trip;
+  try {
+    trip = await fetchTrip();
+  } catch (error) {
+    if (!isLatest()) return;
+    drawRoute(points);
+    result.replaceChildren(note(error.message));
+    return;
+  }
+  if (!isLatest()) return;
+  drawRoute([trip.geometry, ...points]);
+  showTrip(trip);
 });
 
-export function addEnd(point) {
+/** The first click sets the start, the second sets the end, and a third begins a new route. */
+export function addRouteEnd(point) {
   ends = ends.length === 1 ? [ends[0], point] : [point];
   showRoute();
 }

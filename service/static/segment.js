@@ -1,84 +1,153 @@
-// The panel for one segment: its figures, its chart, and why the forecast is what it is.
-import { api, latestOnly } from "./api.js";
+// Fills the Segment panel: one segment's figures, its chart, and why the forecast is what it is.
+import { get, latestOnly } from "./api.js";
 import { drawChart } from "./chart.js";
-import { bars, button, byId, element, figure } from "./dom.js";
-import { mark } from "./map.js";
-import { indexOf, isClosed } from "./scale.js";
-import { state, timeAt } from "./state.js";
-import { detailOf, effectOf, nameOf, number, percent, reasonsOf, signed, unit, weekdayClock } from "./words.js";
+import { bars, button, byId, element, figure, hint, note, warningBadges } from "./dom.js";
+import { highlightSegments } from "./map.js";
+import { isClosed, state, stepsOf, timeAt, usualOf } from "./state.js";
+import {
+  detailOf,
+  effectLabelOf,
+  flagLabelsOf,
+  formatNumber,
+  formatPercent,
+  formatSigned,
+  formatWeekdayClock,
+  nameOf,
+  unitLabel,
+} from "./words.js";
 
-let chart = null;
+const MAX_ATTENDED_SEGMENTS = 5;
 
-// Redraws what depends on the slider. It makes no request.
-export let showStep = () => {};
+const panel = byId("segment");
 
-function figures(place, forecasts) {
-  const row = forecasts[state.step];
-  const closed = isClosed(indexOf(place));
-  return [
-    element("h3", `Forecast for ${weekdayClock(timeAt(state.step))}`),
-    element("div.figures",
-      figure(closed ? "Closed" : number(row.q50), closed ? "" : unit()),
-      figure(closed ? "–" : `${number(row.q10)}–${number(row.q90)}`, "80% range"),
-      figure(number(state.run.usual[indexOf(place)]), "usual")),
-    ...(state.scenario ? [element("p.note", `The what-if changes this by ${effectOf(indexOf(place))}.`)] : []),
-    element("div.badges", reasonsOf(place).map((reason) => element("span.badge.warn", reason))),
-  ];
+// This holds the open segment's areas of the panel, and its replies as they arrive.
+let view = null;
+
+const shownTime = () => formatWeekdayClock(timeAt(state.step));
+
+function forecastFigures(position, { q10, q50, q90 }) {
+  const usual = figure(formatNumber(usualOf(position)), "usual");
+  if (isClosed(position)) return [figure("Closed", ""), figure("–", "80% range"), usual];
+  const range = `${formatNumber(q10)}–${formatNumber(q90)}`;
+  return [figure(formatNumber(q50), unitLabel()), figure(range, "80% range"), usual];
 }
 
-function reasons(why) {
-  const effects = Object.entries(why.effects).map(([name, values]) => [name.replace("_", " "), why.never_seen.includes(name) ? 0 : values[state.step], why.never_seen.includes(name) ? "not learnt" : signed(values[state.step])]);
-  return [element("h3", `What moved it at ${weekdayClock(timeAt(state.step))}`), bars(effects), element("p.hint", "Each is the change from rerunning the model without that input.")];
+function showFigures({ figuresArea, position, forecasts }) {
+  figuresArea.replaceChildren(
+    element("h3", `Forecast for ${shownTime()}`),
+    element("div.figures", forecastFigures(position, forecasts[state.step])),
+  );
+  if (state.scenario) figuresArea.append(note(`The what-if changes this by ${effectLabelOf(position)}.`));
+  figuresArea.append(warningBadges(flagLabelsOf(position)));
 }
 
-function attention({ note, history, segments }) {
-  if (!Object.keys(history).length) return [];
-  const shown = button(() => {
-    const on = shown.getAttribute("aria-pressed") !== "true";
-    shown.setAttribute("aria-pressed", on);
-    mark(on ? segments : {});
+function showEffects({ effectsArea, explanation }) {
+  const rows = Object.entries(explanation.effects).map(([input, effects]) => {
+    const label = input.replace("_", " ");
+    if (explanation.never_seen.includes(input)) return { label, value: 0, text: "not learnt" };
+    const effect = effects[state.step];
+    return { label, value: effect, text: formatSigned(effect) };
+  });
+  effectsArea.replaceChildren(
+    element("h3", `What moved it at ${shownTime()}`),
+    bars(rows),
+    hint("Each is the change from rerunning the model without that input."),
+  );
+}
+
+/** Redraws the parts that depend on the slider. It makes no request. */
+export function showSegmentAtStep() {
+  if (view?.forecasts) showFigures(view);
+  if (view?.explanation) showEffects(view);
+}
+
+function attentionToggle(weightsById) {
+  const toggle = button(() => {
+    const isOn = toggle.getAttribute("aria-pressed") !== "true";
+    toggle.setAttribute("aria-pressed", isOn);
+    highlightSegments(isOn ? weightsById : {});
   }, "Show attention on the map");
-  const largest = Object.entries(segments).sort((a, b) => b[1] - a[1]).slice(0, 5);
+  return toggle;
+}
+
+function attentionSection(attention) {
+  const spans = Object.entries(attention.history).reverse();
+  if (spans.length === 0) return [];
+  const heaviestFirst = Object.entries(attention.segments).sort(([, a], [, b]) => b - a);
+  const heaviest = heaviestFirst.slice(0, MAX_ATTENDED_SEGMENTS);
+  const weightRow = (label, weight) => ({ label, value: weight, text: formatPercent(weight) });
+  const labelOf = (id) => (id === state.selectedId ? "this segment" : `${nameOf(id)} ${detailOf(id)}`);
   return [
     element("h3", "Attention over its history"),
-    bars(Object.entries(history).reverse().map(([span, weight]) => [span, weight, percent(weight)])),
+    bars(spans.map(([span, weight]) => weightRow(span, weight))),
     element("h3", "Attention over segments"),
-    bars(largest.map(([id, weight]) => [id === state.selected ? "this segment" : `${nameOf(id)} ${detailOf(id)}`, weight, percent(weight)])),
-    element("p.hint", note),
-    element("div.actions", shown),
+    bars(heaviest.map(([id, weight]) => weightRow(labelOf(id), weight))),
+    hint(attention.note),
+    element("div.actions", attentionToggle(attention.segments)),
   ];
+}
+
+/** Returns the segment's median at each step of the open what-if, or null if none is open. */
+function scenarioMedians({ position, forecasts }) {
+  if (!state.scenario) return null;
+  const effects = stepsOf(state.scenario.differences, position);
+  return effects.map((effect, step) => (Number.isNaN(effect) ? null : forecasts[step].q50 + effect));
+}
+
+/** Makes three requests, the quickest first, and shows each reply as it comes. */
+async function loadDetails(isLatest) {
+  const query = { task: state.task, segment_id: state.selectedId, origin: state.run.origin };
+
+  const { forecasts } = await get("v1/forecasts", query);
+  if (!isLatest()) return;
+  view.forecasts = forecasts;
+  showFigures(view);
+
+  view.chartArea.append(hint("Loading its history…"));
+  const context = await get("map/context", query);
+  if (!isLatest()) return;
+  view.chartArea.replaceChildren();
+  view.chart = drawChart(view.chartArea, context, forecasts, scenarioMedians(view));
+
+  const explanation = await get("v1/explanations", query);
+  if (!isLatest()) return;
+  view.explanation = explanation;
+  showEffects(view);
+  if (explanation.model_version !== state.run.model_version) {
+    const text = `This is the reasoning of model ${explanation.model_version}, which has since taken over.`;
+    view.lastArea.append(note(text));
+  }
+  view.lastArea.append(...attentionSection(explanation.attention));
 }
 
 export const showSegment = latestOnly(async (isLatest) => {
-  const { selected: id, run, scenario } = state;
-  const [panel, place] = [byId("segment"), run?.places.get(id)];
-  chart?.destroy();
-  [chart, showStep] = [null, () => {}];
-  if (id === null) return panel.replaceChildren(element("p.hint", "Click a road, or find it by name."));
-  const [top, plot, middle, bottom] = ["div", "div.chart", "div", "div"].map((kind) => element(kind));
-  panel.replaceChildren(element("h2", nameOf(id)), element("small", detailOf(id)), top, plot, middle, bottom);
-  if (place === undefined) return top.append(element("p.note", "This segment has no forecast in this task."));
+  const id = state.selectedId;
+  view?.chart?.destroy();
+  view = null;
+  if (id === null) {
+    panel.replaceChildren(hint("Click a road, or find it by name."));
+    return;
+  }
+  view = {
+    position: state.run?.positions.get(id),
+    figuresArea: element("div"),
+    chartArea: element("div.chart"),
+    effectsArea: element("div"),
+    lastArea: element("div"),
+    forecasts: null,
+    chart: null,
+    explanation: null,
+  };
+  panel.replaceChildren(element("h2", nameOf(id)), element("small", detailOf(id)));
+  panel.append(view.figuresArea, view.chartArea, view.effectsArea, view.lastArea);
+  if (view.position === undefined) {
+    view.figuresArea.append(note("This segment has no forecast in this task."));
+    return;
+  }
   if (state.tab !== "segment") return;
-  const query = { task: state.task, segment_id: id, origin: run.origin };
-  let why = null;
   try {
-    const { forecasts } = await api("v1/forecasts", query);
-    if (!isLatest()) return;
-    showStep = () => (top.replaceChildren(...figures(place, forecasts)), middle.replaceChildren(...(why ? reasons(why) : [])));
-    showStep();
-    plot.append(element("p.hint", "Loading its history…"));
-    const context = await api("map/context", query);
-    if (!isLatest()) return;
-    plot.replaceChildren();
-    const effects = scenario?.differences.slice(place * run.steps, (place + 1) * run.steps);
-    const changed = effects?.map((effect, step) => (Number.isNaN(effect) ? null : forecasts[step].q50 + effect));
-    chart = drawChart(plot, context, forecasts, changed);
-    why = await api("v1/explanations", query);
-    if (!isLatest()) return;
-    showStep();
-    if (why.model_version !== run.model_version) bottom.append(element("p.note", `This is the reasoning of model ${why.model_version}, which has since taken over.`));
-    bottom.append(...attention(why.attention));
+    await loadDetails(isLatest);
   } catch (error) {
-    if (isLatest()) bottom.append(element("p.note", error.message));
+    if (isLatest()) view.lastArea.append(note(error.message));
   }
 });

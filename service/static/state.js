@@ -1,50 +1,69 @@
-// What the page shows, and the link that restores it.
+// Holds what the page shows. Controls call `update`, and each part of the page redraws itself through `watch`.
+//
+// A run is the stored forecast of one task. Three numbers locate a value in it:
+//   position  is a segment's place in `run.ids` and `run.degraded`.
+//   step      counts time steps from `run.origin`, up to `run.steps - 1`.
+//   cell      is `position * run.steps + step`, and indexes `run.forecast`, `run.usual` and a scenario's `differences`.
 
 export const state = {
   project: null,
-  segments: new Map(), // id -> GeoJSON feature
+  segments: new Map(), // Maps each segment's id to its GeoJSON feature.
   run: null,
-  scenario: null, // { differences, closed } by place in the run's arrays, and the ids to avoid
+  scenario: null, // An open what-if has `differences`, `closedCells` and `closedIds`.
   task: null,
-  mode: "forecast",
+  mode: "forecast", // The colours show "forecast", "usual" or "scenario".
   step: 0,
-  selected: null,
+  selectedId: null,
   tab: "alerts",
-  table: false,
-  camera: null,
+  showsTable: false,
+  camera: null, // Once the map has moved, this is [longitude, latitude, zoom].
 };
 
-const listeners = [];
+const watchers = [];
 
-export const watch = (keys, listener) => listeners.push([keys, listener]);
+/** Calls `listener` after each update that changes one of these fields. Listeners run in the order they were added. */
+export function watch(fields, listener) {
+  watchers.push({ fields, listener });
+}
 
 export function update(changes) {
-  const changed = Object.keys(changes).filter((key) => state[key] !== changes[key]);
+  const changed = Object.keys(changes).filter((field) => state[field] !== changes[field]);
   Object.assign(state, changes);
-  for (const [keys, listener] of listeners) if (keys.some((key) => changed.includes(key))) listener();
+  for (const { fields, listener } of watchers) {
+    if (fields.some((field) => changed.includes(field))) listener();
+  }
 }
 
+/** Returns the start of a step in milliseconds since 1970, which is how the page holds every time. */
 export const timeAt = (step) => Date.parse(state.run.origin) + 1000 * step * state.run.step_s;
 
-// Links hold the time, not the step, so that they mean the same after the next run.
-export const stepAt = (time, run = state.run) =>
-  Math.min(Math.max(Math.round((time - Date.parse(run.origin)) / 1000 / run.step_s) || 0, 0), run.steps - 1);
+export const clampStep = (step, run = state.run) => Math.min(Math.max(step, 0), run.steps - 1);
 
-export function readLink() {
-  const link = new URLSearchParams(location.hash.slice(1));
-  const camera = (link.get("at") ?? "").split(",").map(Number);
-  return {
-    task: link.get("task"),
-    mode: link.get("mode") === "usual" ? "usual" : "forecast",
-    selected: link.get("segment"),
-    table: link.has("table"),
-    camera: camera.length === 3 && camera.every(Number.isFinite) && Math.abs(camera[1]) < 90 ? camera : null,
-    time: Date.parse(link.get("time")),
-  };
+/** Returns the run's step that is nearest to a time. Without a time, it returns the first step. */
+export function stepAt(time, run = state.run) {
+  if (time === null) return 0;
+  const secondsAhead = (time - Date.parse(run.origin)) / 1000;
+  return clampStep(Math.round(secondsAhead / run.step_s), run);
 }
 
-export function writeLink() {
-  const time = state.run && state.step ? new Date(timeAt(state.step)).toISOString() : null;
-  const fields = { task: state.task, mode: state.mode, segment: state.selected, time, at: state.camera, table: state.table || null };
-  history.replaceState(null, "", `#${new URLSearchParams(Object.entries(fields).filter(([, value]) => value !== null))}`);
-}
+/** Returns the time that the slider was moved to. At its start it has none, and so it follows each new run. */
+export const chosenTime = () => (state.run && state.step > 0 ? timeAt(state.step) : null);
+
+/** Returns one segment's values, a step each, from an array that is indexed by cell. */
+export const stepsOf = (cells, position) => cells.slice(position * state.run.steps, (position + 1) * state.run.steps);
+
+// The functions below take a segment's position, and answer for the step that the slider is on.
+
+export const cellOf = (position) => position * state.run.steps + state.step;
+
+export const forecastOf = (position) => state.run.forecast[cellOf(position)];
+
+export const usualOf = (position) => state.run.usual[cellOf(position)];
+
+/** Returns how much the open what-if changes the forecast, or NaN if the model cannot tell. */
+export const effectOf = (position) => state.scenario.differences[cellOf(position)];
+
+export const isClosed = (position) => (state.scenario ?? state.run).closedCells.has(cellOf(position));
+
+/** Returns the codes, such as "stale_input", that say why a segment's forecast is degraded. */
+export const flagsOf = (position) => state.run.degraded[position].split(",").filter(Boolean);

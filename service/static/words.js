@@ -1,7 +1,11 @@
-// Numbers, times and names, as the page writes them.
-import { state } from "./state.js";
+// Writes numbers, times and names as the page shows them.
+import { effectOf, flagsOf, state } from "./state.js";
 
-export const REASONS = {
+const MINUTE_S = 60;
+const HOUR_S = 3600;
+export const DAY_S = 86400;
+
+const FLAG_LABELS = {
   stale_input: "late readings",
   no_history: "no history",
   suspect_sensor: "suspect sensor",
@@ -10,42 +14,71 @@ export const REASONS = {
   closed: "closed",
 };
 
-export const number = (value) =>
-  value === null || Number.isNaN(value) ? "–" : value.toLocaleString("en", { maximumFractionDigits: Math.abs(value) < 1 ? 2 : Math.abs(value) < 100 ? 1 : 0 });
-export const signed = (value) => (Math.abs(value) < 0.005 ? "0" : (value > 0 ? "+" : "−") + number(Math.abs(value)));
-export const percent = (share) => `${Math.round(100 * share)}%`;
+export const flagLabel = (flag) => FLAG_LABELS[flag] ?? flag;
 
-export function duration(seconds) {
-  const [size, name] = [[86400, "days"], [3600, "h"]].find(([size]) => seconds >= 2 * size) ?? [60, "min"];
-  return `${number(Math.round((seconds / size) * (size === 3600 ? 100 : 1)) / (size === 3600 ? 100 : 1))} ${name}`;
+export const flagLabelsOf = (position) => flagsOf(position).map(flagLabel);
+
+function decimalsFor(value) {
+  if (Math.abs(value) < 1) return 2;
+  if (Math.abs(value) < 100) return 1;
+  return 0;
 }
 
-const formats = new Map();
-
-function local(time, locale, parts) {
-  const key = locale + Object.keys(parts);
-  if (!formats.has(key)) formats.set(key, new Intl.DateTimeFormat(locale, { timeZone: state.project.timezone, ...parts }));
-  return formats.get(key).format(new Date(time));
+export function formatNumber(value) {
+  if (value === null || Number.isNaN(value)) return "–";
+  return value.toLocaleString("en", { maximumFractionDigits: decimalsFor(value) });
 }
 
-const CLOCK = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
-export const clock = (time) => local(time, "en-GB", CLOCK);
-export const weekdayClock = (time) => local(time, "en-GB", { weekday: "short", ...CLOCK });
-export const day = (time) => local(time, "en-GB", { day: "numeric", month: "short", year: "numeric" });
-export const isoDay = (time) => local(time, "sv", { year: "numeric", month: "2-digit", day: "2-digit" });
-
-export function unit() {
-  const { unit, measure, step_s } = state.run;
-  return measure === "volume" ? `vehicles / ${step_s === 3600 ? "h" : duration(step_s)}` : unit === "unstated" ? "unit not stated" : unit;
+export function formatSigned(value) {
+  if (Math.abs(value) < 0.005) return "0";
+  const sign = value > 0 ? "+" : "−";
+  return sign + formatNumber(Math.abs(value));
 }
 
-export const effectOf = (index) => (Number.isNaN(state.scenario.differences[index]) ? "an unknown amount" : signed(state.scenario.differences[index]));
+export const formatPercent = (share) => `${Math.round(100 * share)}%`;
+
+export function formatDuration(seconds) {
+  if (seconds >= 2 * DAY_S) return `${formatNumber(Math.round(seconds / DAY_S))} days`;
+  if (seconds >= 2 * HOUR_S) return `${formatNumber(seconds / HOUR_S)} h`;
+  return `${formatNumber(Math.round(seconds / MINUTE_S))} min`;
+}
+
+/** Returns a function that writes a time in the project's time zone, whatever the browser's own zone is. */
+function localFormat(locale, parts) {
+  let format = null;
+  return (time) => {
+    // The format is made on first use, because the zone is not known until the project has loaded.
+    format ??= new Intl.DateTimeFormat(locale, { timeZone: state.project.timezone, ...parts });
+    return format.format(new Date(time));
+  };
+}
+
+const CLOCK_PARTS = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+export const formatClock = localFormat("en-GB", CLOCK_PARTS);
+export const formatWeekdayClock = localFormat("en-GB", { weekday: "short", ...CLOCK_PARTS });
+export const formatDay = localFormat("en-GB", { day: "numeric", month: "short", year: "numeric" });
+// Swedish dates are written as in ISO 8601: 2024-06-12.
+export const formatIsoDay = localFormat("sv", { year: "numeric", month: "2-digit", day: "2-digit" });
+
+export function unitLabel() {
+  const { run } = state;
+  if (run.measure === "volume") {
+    const period = run.step_s === HOUR_S ? "h" : formatDuration(run.step_s);
+    return `vehicles / ${period}`;
+  }
+  return run.unit === "unstated" ? "unit not stated" : run.unit;
+}
+
+export function effectLabelOf(position) {
+  const effect = effectOf(position);
+  return Number.isNaN(effect) ? "an unknown amount" : formatSigned(effect);
+}
 
 export const nameOf = (id) => state.segments.get(id)?.properties.name ?? id;
 
+/** Returns what tells a segment from others of its name: its id, unless `nameOf` shows that, and its direction. */
 export function detailOf(id) {
   const { name, direction } = state.segments.get(id)?.properties ?? {};
-  return [name && id, direction].filter(Boolean).join(" · ");
+  const parts = name ? [id, direction] : [direction];
+  return parts.filter(Boolean).join(" · ");
 }
-
-export const reasonsOf = (place) => state.run.degraded[place].split(",").filter(Boolean).map((reason) => REASONS[reason] ?? reason);
