@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+BIOME := node_modules/.bin/biome
 
 # Packages are installed uncompiled, which is faster only if Python may keep what it compiles on first use.
 unexport PYTHONDONTWRITEBYTECODE
@@ -36,15 +37,21 @@ $(TOOLS_READY):
 test-slow: $(READY) $(TOOLS_READY) ## Run the tests that start servers, kill processes or drive browsers; CONTRIBUTING.md lists their needs
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m slow
 
-lint: $(READY) ## Check style, types and layers
+node_modules/.installed: package.json package-lock.json
+	npm ci --ignore-scripts --no-audit --no-fund
+	touch $@
+
+lint: $(READY) node_modules/.installed ## Check style, types and layers, and the page's JavaScript; needs npm
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIOME) check --error-on-warnings
 
-format: $(READY) ## Format the code
+format: $(READY) node_modules/.installed ## Format the code
 	$(BIN)/ruff check --fix --select I .
 	$(BIN)/ruff format .
+	$(BIOME) check --write --linter-enabled=false
 
 # The peers get an environment of their own: with them installed, Lightning takes seconds longer to import.
 .bench/venv/.installed: pyproject.toml constraints.txt
