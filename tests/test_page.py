@@ -22,6 +22,10 @@ HTMLCanvasElement.prototype.getContext = function (kind, ...more) {
   return kind.startsWith("webgl") ? null : getContext.call(this, kind, ...more);
 };
 """
+QUICK_POLLS = """
+const setIntervalAsUsual = window.setInterval;
+window.setInterval = (callback, delay) => setIntervalAsUsual(callback, Math.min(delay, 500));
+"""
 
 
 @pytest.fixture(scope="module", params=[chromium, firefox])
@@ -118,6 +122,18 @@ def test_without_webgl_there_is_a_table_names_stay_text_and_the_key_is_asked_for
         page.expect("#segment", "ATTENTION OVER SEGMENTS")
         assert page.count("img") == 0
     assert NASTY not in copied.backtest("speed", every="12h")[0].report.read_text()
+
+
+def test_a_lost_connection_gets_a_banner_until_it_is_back(browser, trained, clock):
+    clock.set(CITY_END)
+    with opened(browser, trained, first_script=QUICK_POLLS) as page:
+        page.expect("#freshness", "Live")
+        browser.execute_script("window.workingFetch = fetch; window.fetch = () => Promise.reject(new TypeError())")
+        page.expect("#banner", "The server does not answer. This forecast may be out of date.")
+        page.expect("#freshness", "Not updating")
+        browser.execute_script("window.fetch = window.workingFetch")
+        page.expect("#freshness", "Live")
+        assert not page.find("#banner").is_displayed()
 
 
 def test_a_server_without_a_key_shows_its_forecast_at_once(browser, trained, monkeypatch):
