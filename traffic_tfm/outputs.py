@@ -20,10 +20,12 @@ if TYPE_CHECKING:
 
 TABULAR = (".csv", ".parquet")
 SPATIAL = (".geojson", ".gpkg")
+# The start of a text that a spreadsheet would run as a formula. An id such as `-12#3` is harmless, and does not match.
+FORMULA_START = r"^([=@\t\r]|[-+][\d.#_]*[^\d.#_])"
 
 
 def check_output(path: Path, suffixes: tuple[str, ...]) -> None:
-    """Called before the work, so that a mistyped name costs nothing."""
+    """Refuses a name that cannot be written. Call it before the work, so that a mistyped name costs nothing."""
     if suffixes and path.suffix.lower() not in suffixes:
         raise InputError(f"Cannot write {path}. End its name in one of {', '.join(suffixes)}.")
     if path.is_dir():
@@ -32,90 +34,106 @@ def check_output(path: Path, suffixes: tuple[str, ...]) -> None:
 
 @contextmanager
 def table_writer(path: Path) -> Iterator[Callable[[pd.DataFrame], None]]:
-    """Writes frames with the same columns, one after another, to one CSV or Parquet file."""
+    """Yields a function that appends a frame to one CSV or Parquet file. All frames must have the same columns."""
     is_csv = path.suffix.lower() == ".csv"
-    with replacing(path) as part, ExitStack() as closing:
+    make_writer = pyarrow.csv.CSVWriter if is_csv else pq.ParquetWriter
+    with replacing(path) as part, ExitStack() as opened:
         writer = None
 
         def write(frame: pd.DataFrame) -> None:
             nonlocal writer
-            table = _for_csv(frame) if is_csv else _arrow(frame)
-            kind = pyarrow.csv.CSVWriter if is_csv else pq.ParquetWriter
-            writer = writer or closing.enter_context(kind(str(part), table.schema))
+            table = _csv_table(frame) if is_csv else _arrow_table(frame)
+            if writer is None:
+                # Given a name, a CSVWriter never closes its file, and Windows does not move a file that is open.
+                file = opened.enter_context(pa.OSFile(str(part), "wb"))
+                writer = opened.enter_context(make_writer(file, table.schema))
             writer.write_table(table)
 
         yield write
 
 
 def write_frame(frame: pd.DataFrame, path: Path, segments: "gpd.GeoDataFrame") -> None:
-    """In a spatial format each row gets its segment's geometry, or none."""
-    if path.suffix.lower() in TABULAR:
+    """Writes the format that the name ends in. In a spatial one, each row gets its segment's geometry, if any."""
+    suffix = path.suffix.lower()
+    if suffix in TABULAR:
         with table_writer(path) as write:
             write(frame)
-        return
-    with replacing(path) as part:
-        if path.suffix.lower() == ".geojson":
+    elif suffix == ".geojson":
+        with replacing(path) as part:
             part.write_bytes(to_geojson(frame, geojson_shapes(segments)))
-        else:
-            located = segments[["segment_id", "geometry"]].merge(frame, how="right", on="segment_id")
+    else:
+        located = segments[["segment_id", "geometry"]].merge(frame, how="right", on="segment_id")
+        with replacing(path) as part:
             located.to_file(part, driver="GPKG", use_arrow=True)
 
 
 def to_csv(frame: pd.DataFrame) -> bytes:
     content = io.BytesIO()
-    pyarrow.csv.write_csv(_for_csv(frame), content)
+    pyarrow.csv.write_csv(_csv_table(frame), content)
     return content.getvalue()
 
 
 def to_parquet(frame: pd.DataFrame) -> bytes:
     content = io.BytesIO()
-    pq.write_table(_arrow(frame), content)
+    pq.write_table(_arrow_table(frame), content)
     return content.getvalue()
 
 
 def to_json(frame: pd.DataFrame, lines: bool = False) -> str:
-    """An array of objects, or one object on each line."""
+    """Returns an array of objects or, with `lines`, one object on each line."""
     times = {
-        str(name): pd.Series(_iso(pa.array(frame[name])), frame.index, "str")
+        str(name): pd.Series(_iso_times(pa.array(frame[name])), index=frame.index, dtype="str")
         for name in frame.select_dtypes("datetimetz")
     }
     return frame.assign(**times).to_json(orient="records", lines=lines)
 
 
 def geojson_shapes(segments: "gpd.GeoDataFrame") -> dict[str, str]:
+    """Returns each segment's geometry as GeoJSON, so that it is encoded once however many rows the segment has."""
     import shapely
 
-    return dict(zip(segments["segment_id"], shapely.to_geojson(segments.geometry.to_numpy()), strict=True))
+    shapes = shapely.to_geojson(segments.geometry.to_numpy())
+    return dict(zip(segments["segment_id"], shapes, strict=True))
 
 
 def geojson_features(frame: pd.DataFrame, shapes: dict[str, str]) -> Iterator[str]:
-    """Each segment's geometry is encoded once, however many rows it has."""
-    rows = zip(frame["segment_id"].tolist(), to_json(frame, lines=True).split("\n"), strict=False)
-    return (f'{{"type":"Feature","geometry":{shapes.get(key) or "null"},"properties":{row}}}' for key, row in rows)
+    """Yields a feature for each row, with its segment's geometry from `shapes`."""
+    rows = to_json(frame, lines=True).split("\n")
+    for segment_id, properties in zip(frame["segment_id"].tolist(), rows, strict=False):
+        geometry = shapes.get(segment_id) or "null"
+        yield f'{{"type":"Feature","geometry":{geometry},"properties":{properties}}}'
 
 
 def to_geojson(frame: pd.DataFrame, shapes: dict[str, str]) -> bytes:
-    return ('{"type":"FeatureCollection","features":[' + ",\n".join(geojson_features(frame, shapes)) + "]}").encode()
+    features = ",\n".join(geojson_features(frame, shapes))
+    return f'{{"type":"FeatureCollection","features":[{features}]}}'.encode()
 
 
-def _arrow(frame: pd.DataFrame) -> pa.Table:
+def _arrow_table(frame: pd.DataFrame) -> pa.Table:
     return pa.Table.from_pandas(frame, preserve_index=False)
 
 
-def _iso(times: pa.Array) -> pa.Array:
-    distinct = pc.unique(times)
-    texts = pc.strftime(distinct.cast(pa.timestamp("s", "UTC"), safe=False), "%Y-%m-%dT%H:%M:%SZ")
-    return texts.take(pc.index_in(times, distinct))
-
-
-def _for_csv(frame: pd.DataFrame) -> pa.Table:
-    """Times in ISO 8601. Text that a spreadsheet would run as a formula gets an apostrophe; `-12#3` is harmless."""
-    table = _arrow(frame)
-    for place, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+def _csv_table(frame: pd.DataFrame) -> pa.Table:
+    """Puts times in ISO 8601, and an apostrophe before any text that a spreadsheet would run as a formula."""
+    table = _arrow_table(frame)
+    for position, name in enumerate(table.column_names):
+        column = table.column(position)
         if pa.types.is_timestamp(column.type):
-            table = table.set_column(place, name, _iso(column))
-        elif pa.types.is_large_string(column.type) or pa.types.is_string(column.type):
-            formula = r"^([=@\t\r]|[-+][\d.#_]*[^\d.#_])"
-            if pc.any(pc.match_substring_regex(column.unique(), formula)).as_py():
-                table = table.set_column(place, name, pc.replace_substring_regex(column, formula, r"'\1"))
+            table = table.set_column(position, name, _iso_times(column))
+        elif _has_formulas(column):
+            table = table.set_column(position, name, pc.replace_substring_regex(column, FORMULA_START, r"'\1"))
     return table
+
+
+def _has_formulas(column: pa.ChunkedArray) -> bool:
+    is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+    return bool(is_text and pc.any(pc.match_substring_regex(column.unique(), FORMULA_START)).as_py())
+
+
+def _iso_times(times: pa.Array) -> pa.Array:
+    """Formatting is slow and most times repeat, so each distinct time is formatted once."""
+    distinct = pc.unique(times)
+    # Arrow's strftime looks up even UTC in a time zone database, which a Windows machine may lack.
+    utc_seconds = distinct.cast(pa.timestamp("s"), safe=False)
+    texts = pc.replace_substring_regex(utc_seconds.cast(pa.string()), "(.+) (.+)", r"\1T\2Z")
+    return texts.take(pc.index_in(times, distinct))

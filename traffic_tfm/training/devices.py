@@ -45,32 +45,37 @@ def fit_on_devices(
 
 
 def _run(command: list[str], folder: str) -> int:
-    """Passes a request to stop on, so that the run saves its state."""
+    """Returns the command's exit status. A request to stop is passed on to it, so that the run saves its state."""
+    # With SLURM's variables, Lightning would leave it to SLURM to start the other processes.
     variables = {name: value for name, value in os.environ.items() if not name.startswith("SLURM_")}
-    # With those, Lightning would leave it to SLURM to start the other processes.
+    if sys.platform == "win32":
+        # Windows has no signals to pass on. Ctrl+C reaches every process, and a repeat resumes from the last check.
+        return subprocess.call(command, cwd=folder, env=variables, stdout=subprocess.DEVNULL)
+
     with subprocess.Popen(command, cwd=folder, env=variables, stdout=subprocess.DEVNULL, process_group=0) as process:
 
         def kill_all() -> None:
-            with suppress(ProcessLookupError):
+            # macOS raises PermissionError for a group whose processes have all ended but are not yet collected.
+            with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
 
-        # For a device that hangs. The last check's state then stands.
-        last_resort = threading.Timer(STOP_WITHIN_S, kill_all)
+        # If a device hangs, the run is killed, and a repeat resumes from the last check.
+        delayed_kill = threading.Timer(STOP_WITHIN_S, kill_all)
 
-        def stop(*_: object) -> None:
+        def ask_to_stop(*_: object) -> None:
             process.terminate()
-            if not last_resort.ident:
-                last_resort.start()
+            if not delayed_kill.ident:
+                delayed_kill.start()
 
-        is_main = threading.current_thread() is threading.main_thread()
-        heeded = [
-            kind for kind in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(kind) != signal.SIG_IGN
-        ]
-        before = {kind: signal.signal(kind, stop) for kind in heeded} if is_main else {}
+        earlier_handlers = {}
+        if threading.current_thread() is threading.main_thread():  # no other thread may set a handler
+            for request in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(request) != signal.SIG_IGN:  # as SIGHUP is under nohup
+                    earlier_handlers[request] = signal.signal(request, ask_to_stop)
         try:
             return process.wait()
         finally:
-            last_resort.cancel()
+            delayed_kill.cancel()
             kill_all()
-            for kind, handler in before.items():
-                signal.signal(kind, handler)
+            for request, handler in earlier_handlers.items():
+                signal.signal(request, handler)
