@@ -5,7 +5,7 @@ Imports sit inside the commands, so that `--help` pays for none of them.
 
 import atexit
 import gc
-import shlex
+import io
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -17,7 +17,7 @@ from traffic_tfm.errors import StoppedError, TrafficError, UnavailableError
 
 from . import models, questions
 from .models import MaxTime, TaskName
-from .options import HERE, Command, Folder, ForecastFile, open_project
+from .options import HERE, Command, Folder, ForecastFile, open_project, quote_for_shell
 
 if TYPE_CHECKING:
     from traffic_tfm import Project
@@ -88,7 +88,7 @@ def init(
         stamps=stamps,
         verbose=True,
     )
-    print(f"\nNext: traffic-tfm run -p {shlex.quote(str(folder))}")
+    print(f"\nNext: traffic-tfm run -p {quote_for_shell(folder)}")
 
 
 @app.command(cls=Command)
@@ -205,6 +205,9 @@ app.add_typer(questions.app)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # On Windows, redirected output has a code page that lacks most of the world's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     atexit.register(gc.freeze)  # a last collection of torch's and MLflow's objects takes up to a second
     try:
         # Patterns are saved in traffic.toml as they are typed, so that files which come later match them too.

@@ -38,7 +38,7 @@ def serve_api(project: Project, host: str, port: int) -> None:
 def serve_mlflow(project: Project, port: int) -> None:
     """Prints the address of the project's runs, and serves them unless the project has an MLflow server already."""
     location = project.workspace.mlflow
-    if location.uri.startswith("http"):
+    if location.is_http:
         print(f"This project uses an MLflow server. Its runs are at {_runs_page(project, location.shown_uri)}")
         return
     _check_port_is_free("127.0.0.1", port)

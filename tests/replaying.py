@@ -39,5 +39,6 @@ def assert_live_equals_backtest(project, task, origins):
     expected = expected.assign(weekly_profile_mae=backtest.scores.by_lead["mae"]["weekly_profile"])
     for name in ("scored", "mae", "rmse", "pinball", "weekly_profile_mae"):
         np.testing.assert_allclose(live[name], expected[name], rtol=1e-4, err_msg=name)
-    np.testing.assert_allclose(live["coverage_80"], expected["coverage_80"], atol=5e-3)
+    one_row = 1.01 / live["scored"].min()  # stored quantiles are rounded, so a reading on the edge can change sides
+    np.testing.assert_allclose(live["coverage_80"], expected["coverage_80"], atol=max(5e-3, one_row))
     return project.accuracy(task.name).overall(), backtest

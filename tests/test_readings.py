@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from traffic_tfm import InputError, UnavailableError
+from traffic_tfm.panel.grid import Grid
 from traffic_tfm.store.readings import Readings
 
 IDS, TIMES = pd.Index(["a", "b", "c"]), pd.date_range("2024-05-01", periods=8, freq="h", tz="UTC")
@@ -41,7 +42,7 @@ def test_the_grid_and_the_summary_follow_corrections_through_compaction_and_a_re
     readings.table.compact()
     restarted = Readings(str(tmp_path))
     for sequence, values in reversed(states.items()):
-        found = restarted.on_grid("volume", IDS[1:], int(TIMES[1].timestamp()), 3600, 6, sequence)
+        found = restarted.on_grid("volume", IDS[1:], Grid(int(TIMES[1].timestamp()), 3600, 6), sequence, lambda _: None)
         np.testing.assert_equal(found, values[1:7, 1:])
         read = {name: TIMES[np.isfinite(column)] for name, column in zip(IDS, values.T, strict=True)}
         ends = {name: {"first": times[0], "last": times[-1]} for name, times in read.items() if len(times)}
@@ -88,4 +89,4 @@ def test_a_damaged_summary_is_made_again_and_damaged_readings_are_named(tmp_path
     assert readings.first_and_last.saved.read()["segment_id"].tolist() == ["a"]
     next(tmp_path.glob("observations/*.parquet")).write_text("a damaged file")
     with pytest.raises(UnavailableError, match="observations failed"):
-        readings.on_grid("volume", IDS, int(TIMES[0].timestamp()), 3600, 1, 0)
+        readings.on_grid("volume", IDS, Grid(int(TIMES[0].timestamp()), 3600, 1), 0, lambda _: None)

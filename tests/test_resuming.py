@@ -93,7 +93,7 @@ def test_another_projects_model_is_a_better_start_than_nothing_also_at_another_h
         ({"init_from": "champion", "validation_end": "2024-05-01"}, "was trained on these segments up to"),
         ({"init_from": 1, "size": "base"}, "has the size small"),
         ({"init_from": "nowhere"}, "names no model"),
-        ({"devices": 0}, "--devices must be"),
+        ({"devices": 0}, "`devices` must be"),
     ],
 )
 def test_a_start_that_has_seen_the_future_or_does_not_fit_is_refused(copied, options, words):

@@ -139,10 +139,10 @@ def test_the_command_serves_from_a_folder_that_has_its_own_service_package(train
         assert wait_for(lambda: httpx.get(f"http://127.0.0.1:{port}/v1/forecasts")).json()["model_version"] == "1"
 
 
-def test_a_segment_from_memory_is_the_same_as_through_the_route(client, monkeypatch):
+def test_a_segment_from_memory_needs_no_thread(client, monkeypatch):
     query = {"task": "volume", "segment_id": ["B1-B2", "A1-A2", "B1-B2"]}
-    routed = client.get("/v1/forecasts", params=query | {"format": "json"}).json() | {"age_s": 0}
-    monkeypatch.delattr("traffic_tfm.service.routes.forecasts.reply")
+    routed = client.get("/v1/forecasts", params=query).json() | {"age_s": 0}
+    monkeypatch.delattr("traffic_tfm.service.routes.forecasts.run_in_threadpool")
     direct = client.get("/v1/forecasts", params=query).json() | {"age_s": 0}
     assert routed == direct
     assert len(direct["forecasts"]) == 48

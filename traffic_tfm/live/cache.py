@@ -65,22 +65,24 @@ class Cache:
     def stored_run(self, task: Task, origin: pd.Timestamp | None = None) -> Run:
         """The same object comes back while nothing has changed. The newest run also shows later closures."""
         runs = self._store.runs
-        if origin and runs.find(task.name) and (newest := self.stored_run(task)).info.origin == origin:
+        if origin is None:
+            versions = tuple(table.stamp(RECHECK_S) for table in self._tables_behind_runs)
+            return self.get(("newest run", task), versions, lambda: self._load_newest_run(task))
+        if runs.find(task.name) and (newest := self.stored_run(task)).info.origin == origin:
             return newest
-
-        def load() -> Run:
-            run_id, info = runs.listed(task.name, origin)
-            run = self.get(("rows", task, origin is not None), run_id, lambda: runs.load(run_id, info))
-            return run if origin else with_closures(run, self._store.all_events(), task.step_s)
-
-        version = origin, *(table.stamp(RECHECK_S) for table in self._tables_behind_runs)
-        return self.get(("run", task, origin is not None), version, load)
+        version = origin, runs.index.stamp(RECHECK_S), runs.rows.stamp(RECHECK_S)
+        return self.get(("earlier run", task), version, lambda: runs.get(task.name, origin))
 
     def newest_run_at_hand(self, task: Task) -> Run | None:
         """None unless it is in memory and up to date. This never waits."""
-        content = self._slot(("run", task, False)).content
-        version = None, *(table.stamp_at_hand(RECHECK_S) for table in self._tables_behind_runs)
-        return content[1] if content and content[0] == version else None
+        content = self._slot(("newest run", task)).content
+        versions = tuple(table.stamp_at_hand(RECHECK_S) for table in self._tables_behind_runs)
+        return content[1] if content and content[0] == versions else None
+
+    def _load_newest_run(self, task: Task) -> Run:
+        run_id, info = self._store.runs.listed(task.name, None)
+        as_stored = self.get(("newest rows", task), run_id, lambda: self._store.runs.load(run_id, info))
+        return with_closures(as_stored, self._store.all_events(), task.step_s)
 
     def _slot(self, name: Hashable) -> _Slot:
         return self._slots.get(name) or self._slots.setdefault(name, _Slot())

@@ -48,7 +48,8 @@ class Serving:
         self._pointer, self._trained_settings = folder / "serving", folder / "settings.json"
         self._loading = threading.Lock()
         self._model: Model | None = None
-        self._loaded_since_ns, self._reload_at_s = -1, math.inf
+        self._loaded_since_ns = -1
+        self._stand_in_loaded_s = math.inf
 
     def switching(self) -> FileLock:
         """The lock for registering a version, and for the moment in which the alias and the file may disagree."""
@@ -74,16 +75,10 @@ class Serving:
         """The same object comes back until what serves has changed."""
         with self._loading:
             since_ns = self.since_ns()
-            if not self._model or since_ns != self._loaded_since_ns or time.monotonic() > self._reload_at_s:
-                name, reload_at_s = self.name() or BASELINE, math.inf
-                try:
-                    self._model = self.copies.load(name)
-                except (DamagedModelError, UnavailableError) as error:
-                    if name == BASELINE or not self.copies.card(BASELINE):
-                        raise
-                    say(f"{error} A baseline serves meanwhile.")
-                    self._model, reload_at_s = self.copies.load(BASELINE), time.monotonic() + RETRY_CHAMPION_S
-                self._loaded_since_ns, self._reload_at_s = since_ns, reload_at_s
+            is_retry_due = time.monotonic() - self._stand_in_loaded_s > RETRY_CHAMPION_S
+            if not self._model or since_ns != self._loaded_since_ns or is_retry_due:
+                self._model = self._load()
+                self._loaded_since_ns = since_ns
             return self._model
 
     def champion(self) -> "Model | None":
@@ -169,6 +164,19 @@ class Serving:
                     "Choose a version with `traffic-tfm promote`."
                 )
             return self._override(earlier, "rolled back")
+
+    def _load(self) -> "Model":
+        name = self.name() or BASELINE
+        try:
+            model = self.copies.load(name)
+        except (DamagedModelError, UnavailableError) as error:
+            if name == BASELINE or not self.copies.card(BASELINE):
+                raise
+            say(f"{error} A baseline serves meanwhile.")
+            self._stand_in_loaded_s = time.monotonic()
+            return self.copies.load(BASELINE)
+        self._stand_in_loaded_s = math.inf
+        return model
 
     def _take_up_champion(self) -> None:
         tracker, task = self._tracker(), self._task.name

@@ -59,7 +59,7 @@ def find_files(
 def without_others(paths: list[Path], root: Path, others: set[str], project: Path) -> list[Path]:
     """Leaves out the files that the project itself writes, and those that `others` name directly, from `root`."""
     named = {(root / Path(path).expanduser()).resolve() for path in others}
-    project_folders = [project / name for name in OWN_FOLDERS]
+    project_folders = [project.resolve() / name for name in OWN_FOLDERS]
 
     def is_kept(real_path: Path) -> bool:
         return real_path not in named and not any(map(real_path.is_relative_to, project_folders))
