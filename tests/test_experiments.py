@@ -120,7 +120,7 @@ def test_equal_models_differ_beyond_chance_about_one_time_in_twenty_though_their
 
 
 def test_after_a_retraining_a_plain_training_can_still_win(project_of, tmp_path):
-    project = project_of({"obs.csv": readings(ids="abcdef", days=40)}, more='[schedule]\nretrain_time = "1s"')
+    project = project_of({"obs.csv": readings(ids=list("abcdef"), days=40)}, more='[schedule]\nretrain_time = "1s"')
     project.ingest()
     [retrained] = project.retrain()
     project.promote(retrained.version)

@@ -18,7 +18,7 @@ from traffic_tfm import Forecaster
 
 frame = pd.read_parquet(sys.argv[1])
 forecaster = Forecaster("3h", timezone="Europe/Berlin").fit(frame, max_steps=2)
-assert len(forecaster.predict()) == 6
+assert len(forecaster.predict()) == 9
 assert not {"mlflow", "deltalake"} & set(sys.modules)
 """
 
@@ -193,7 +193,7 @@ def lane_by_lane(frame):
         (lambda frame: frame.drop(columns="segment_id"), "has no column 'segment_id'"),
         (lambda frame: frame.rename(columns={"time": "when"}), "has no column 'time'"),
         (lambda frame: frame.rename(columns={"volume": "cars"}), "has no column named volume, speed"),
-        (lane_by_lane, "segment and time"),
+        (lane_by_lane, "share a segment and a time but differ"),
     ],
 )
 def test_a_bad_frame_gets_the_cause_that_the_same_file_gets(counts, project_of, spoil, cause):

@@ -249,7 +249,8 @@ def _learn(
     verdict = validation.contest(model, None, history, windows)
     reason = f"The Transformer forecasts: {verdict.reason}."
     if not verdict.promoted:
-        model = validation.best_baseline(model, validation.validation_scores(model, windows), windows)
+        scores = validation.validation_scores(model.as_baseline("persistence"), windows)  # they include both baselines
+        model = validation.best_baseline(model, scores, windows)
         reason = f"The baseline {model.version} stands in for the Transformer: {verdict.reason}."
     say(reason)
     return model, reason
