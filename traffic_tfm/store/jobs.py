@@ -10,17 +10,18 @@ from traffic_tfm.store.tables import Table, literal
 from traffic_tfm.tidy import TIME
 
 JOBS = pa.schema({"job": pa.string(), "slot": TIME, "ended": TIME, "seconds": pa.float64(), "error": pa.string()})
-KEPT = pd.Timedelta(days=7)
+ATTEMPTS_KEPT = pd.Timedelta(days=7)
 
 
 class Jobs:
     """A row for each attempt; `error` is null where it succeeded."""
 
     def __init__(self, root: str) -> None:
-        self._root, self.table = root, Table(root, "jobs", JOBS, ["ended"])
+        self._root = root
+        self.table = Table(root, "jobs", JOBS, ["ended"])
 
     def claim(self, job: str) -> AbstractContextManager[None]:
-        """Raises BusyError at once if another process is at this job."""
+        """Raises BusyError at once if another process is running this job."""
         return locked(self._root, f"job-{job}", wait_s=0)
 
     def record(self, job: str, slot: pd.Timestamp, ended: pd.Timestamp, seconds: float, error: str | None) -> None:
@@ -43,4 +44,4 @@ class Jobs:
 
     def expire(self, now: pd.Timestamp) -> None:
         with locked(self._root, "jobs"):
-            self.table.delete(f"ended < {literal(now.floor('D') - KEPT)}")
+            self.table.delete(f"ended < {literal(now.floor('D') - ATTEMPTS_KEPT)}")

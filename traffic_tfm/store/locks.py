@@ -38,8 +38,10 @@ class Lease:
     """One row in a table of its own. Delta lets only one writer commit each version, which decides a race."""
 
     def __init__(self, root: str, name: str) -> None:
-        self.table, self._holder = lease_table(root, name), uuid.uuid4().hex
-        self._released, self._renewing = threading.Event(), threading.Thread(target=self._renew, daemon=True)
+        self.table = lease_table(root, name)
+        self._holder = uuid.uuid4().hex
+        self._released = threading.Event()
+        self._renewing = threading.Thread(target=self._renew, daemon=True)
 
     def acquire(self, timeout: float, poll_interval: float) -> None:
         deadline = time.monotonic() + timeout
@@ -61,13 +63,13 @@ class Lease:
                 self._claim(LEASE_S)
 
     def _claim(self, seconds: float) -> bool:
-        version, rows = self.table.version(), self.table.read()
+        version = self.table.version()
+        rows = self.table.read()
         if ((rows["holder"] != self._holder) & (rows["expires_s"] > time.time())).any():
             return False
+        expires_s = time.time() + seconds if seconds else 0
         try:
-            self.table.swap(
-                pd.DataFrame({"holder": [self._holder], "expires_s": time.time() + seconds if seconds else 0}), version
-            )
+            self.table.swap(pd.DataFrame({"holder": [self._holder], "expires_s": expires_s}), version)
         except UnavailableError as error:
             # Of two processes that create the table, one is told that it exists.
             if isinstance(error, ConflictError) or (version < 0 <= self.table.version()):

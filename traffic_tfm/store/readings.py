@@ -47,26 +47,31 @@ def keys(segment_codes: NDArray[np.integer], times: "pd.Series[pd.Timestamp]") -
     return np.asarray(seconds << 24 | segment_codes.astype(np.int64))
 
 
-def _spans(times: "pd.Series[pd.Timestamp]") -> str:
-    """As SQL, a few ranges that hold the times, so that one old correction does not read all that lies between."""
+def _sql_between(start: pd.Timestamp, stop: pd.Timestamp) -> str:
+    return f"time >= {literal(start)} AND time < {literal(stop)}"
+
+
+def _sql_around(times: "pd.Series[pd.Timestamp]") -> str:
+    """Selects a few ranges that hold the times, so that one old correction does not read all that lies between."""
     ordered = pd.Series(times.unique()).sort_values(ignore_index=True)
     gaps = ordered.diff()
-    ranges = ordered.groupby(ordered.index.isin(gaps[gaps > pd.Timedelta(hours=1)].nlargest(15).index).cumsum())
-    return (
-        "(" + " OR ".join(f"(time >= {literal(own.min())} AND time <= {literal(own.max())})" for _, own in ranges) + ")"
-    )
+    widest_gaps = gaps[gaps > pd.Timedelta(hours=1)].nlargest(15)
+    ranges = ordered.groupby(ordered.index.isin(widest_gaps.index).cumsum())
+    conditions = [f"(time >= {literal(part.min())} AND time <= {literal(part.max())})" for _, part in ranges]
+    return f"({' OR '.join(conditions)})"
 
 
 class Readings:
     def __init__(self, root: str) -> None:
-        self.table, self.files = Table(root, "observations", READINGS), Table(root, "files", FILES)
+        self.table = Table(root, "observations", READINGS)
+        self.files = Table(root, "files", FILES)
         self.lanes = Table(root, "lanes", LANES, ["segment_id", "lane"])
-        self._withdrawn: tuple[object, tuple[int, ...]] = (None, ())
-        self._withdrawals: int | None = None
+        self._withdrawn: tuple[object, tuple[int, ...]] = (None, ())  # the stamp of `files`, and the sequences then
+        self._withdrawals: int | None = None  # how many of those apply; None means all
         self.first_and_last = FirstAndLast(root, self.table)
 
     def sequence(self) -> int:
-        """No row has a higher one, and every later row will; -1 before the first commit."""
+        """The sequence number of the newest commit, or -1 before the first. Every later row gets a higher one."""
         return self.table.version()
 
     def epoch(self) -> tuple[int, ...]:
@@ -74,50 +79,49 @@ class Readings:
         return self.table.stamp()[1], *self.withdrawn()
 
     def before_withdrawal(self, count: int) -> "Readings":
-        """As they read when only the first `count` commits had been withdrawn."""
+        """A view of the readings in which only the first `count` withdrawals have happened."""
         earlier = copy.copy(self)
         earlier._withdrawals = count
         return earlier
 
     def withdrawn(self) -> tuple[int, ...]:
-        if (version := self.files.stamp()) != self._withdrawn[0]:
-            self._withdrawn = (
-                version,
-                tuple(self.files.read("kind = 'withdrawn'").sort_values(["recorded", "sequence"])["sequence"]),
-            )
+        """The sequences of the withdrawn commits, in the order of their withdrawal."""
+        stamp = self.files.stamp()
+        if stamp != self._withdrawn[0]:
+            records = self.files.read("kind = 'withdrawn'").sort_values(["recorded", "sequence"])
+            self._withdrawn = stamp, tuple(records["sequence"])
         return self._withdrawn[1][: self._withdrawals]
 
     def summary(self, measure: str | None = None, up_to: int | None = None) -> pd.DataFrame:
         """By segment id, sorted: the `first` and `last` reading."""
-        return self.first_and_last.of(measure, self.sequence() if up_to is None else up_to, self._counted())
+        return self.first_and_last.of(measure, self.sequence() if up_to is None else up_to, self._sql_not_withdrawn())
 
     def save_summary(self) -> None:
-        """So that other processes need not read the commits so far. The caller holds the lock."""
-        self.first_and_last.save(self.sequence(), self._counted())
+        """Saves the summary, so that other processes need not read the commits so far. The caller holds the lock."""
+        self.first_and_last.save(self.sequence(), self._sql_not_withdrawn())
 
     def changed_times(self, values: Sequence[str], after: int, up_to: int) -> pd.DatetimeIndex:
         """The intervals that commits since `after` wrote to, in order."""
-        where = f"{self._carrying(values)} AND sequence > {after} AND sequence <= {up_to}"
-        found = self.table.query(f"SELECT DISTINCT time FROM t WHERE {where} ORDER BY time")
-        return pd.DatetimeIndex([] if found is None else found["time"].to_pandas(), tz="UTC")
+        where = f"{self._sql_having(values)} AND sequence > {after} AND sequence <= {up_to}"
+        rows = self.table.query(f"SELECT DISTINCT time FROM t WHERE {where} ORDER BY time")
+        return pd.DatetimeIndex([] if rows is None else rows["time"].to_pandas(), tz="UTC")
 
     def live_commits(self, measure: str, start: pd.Timestamp) -> pd.DataFrame:
         """By sequence: when it `arrived`, and its `first` and `last` reading from `start` on."""
-        found = self.table.query(
+        where = f"{self._sql_having([measure])} AND arrived IS NOT NULL AND time >= {literal(start)}"
+        commits = self.table.query_frame(
             'SELECT sequence, max(arrived) AS arrived, min(time) AS "first", max(time) AS "last" FROM t '
-            f"WHERE {self._carrying([measure])} AND arrived IS NOT NULL AND time >= {literal(start)} GROUP BY sequence"
+            f"WHERE {where} GROUP BY sequence"
         )
-        assert found is not None
-        commits: pd.DataFrame = found.to_pandas().set_index("sequence").sort_index()
-        return commits
+        return commits.set_index("sequence").sort_index()
 
     def versions(self, values: Sequence[str], start: pd.Timestamp, stop: pd.Timestamp) -> pd.DataFrame:
-        """Every row in [start, stop), those that were corrected too."""
-        return self.table.read(f"{self._carrying(values)} AND time >= {literal(start)} AND time < {literal(stop)}")
+        """Every row in [start, stop), including those that a later row corrected."""
+        return self.table.read(f"{self._sql_having(values)} AND {_sql_between(start, stop)}")
 
     def of_segments(self, segment_ids: Sequence[str], start: pd.Timestamp, stop: pd.Timestamp) -> pd.DataFrame:
         """The winning rows in [start, stop); with no ids, of every segment."""
-        where = f"{self._carrying(MEASURES)} AND time >= {literal(start)} AND time < {literal(stop)}"
+        where = f"{self._sql_having(MEASURES)} AND {_sql_between(start, stop)}"
         ids = ", ".join(map(literal, segment_ids))
         return self._winners(MEASURES, f"{where} AND segment_id IN ({ids})" if segment_ids else where)
 
@@ -127,9 +131,9 @@ class Readings:
         """Step, segment: the winning values as they stood at the sequence `up_to`, and NaN in the gaps."""
         ids = pa.array(segment_ids, pa.string())
         newest = NewestValues(grid.steps * len(ids))
-        where = self._within(*grid.span(), up_to)
+        where = self._scan_filter(*grid.span(), up_to)
         for rows in prefetched(self.table.scan(["segment_id", "time", measure, "sequence"], where)):
-            segment = _places(rows["segment_id"], ids)
+            segment = _id_positions(rows["segment_id"], ids)
             step = (rows["time"].cast(pa.int64()).to_numpy() - grid.start_s * 1_000_000) // (grid.step_s * 1_000_000)
             values = np.where(segment >= 0, rows[measure].to_numpy(zero_copy_only=False), np.nan)
             newest.offer(step * len(ids) + segment, rows["sequence"].to_numpy(), values)
@@ -145,12 +149,18 @@ class Readings:
         """
         up_to = self.sequence()
         ids = self.summary(up_to=up_to).index
-        if "closed" in values and (marked := self.table.query("SELECT DISTINCT segment_id FROM t WHERE closed >= 0")):
-            ids = ids.union(pd.Index(marked["segment_id"].to_pylist(), dtype="str"))  # may never have had a reading
-        kind, texts = pd.CategoricalDtype(ids), pa.array(ids, pa.string())
-        carrying = reduce(or_, (pc.field(name).is_valid() for name in values))
-        span = [f"time {sign} {literal(time)}" for sign, time in ((">=", start), ("<", stop)) if time]
-        where = " AND ".join([self._carrying(values), *span])
+        if "closed" in values:  # a closed segment may never have had a reading
+            marked = self.table.query("SELECT DISTINCT segment_id FROM t WHERE closed >= 0")
+            if marked:
+                ids = ids.union(pd.Index(marked["segment_id"].to_pylist(), dtype="str"))
+        id_type = pd.CategoricalDtype(ids)
+        arrow_ids = pa.array(ids, pa.string())
+        has_value = reduce(or_, (pc.field(name).is_valid() for name in values))
+        where = self._sql_having(values)
+        if start:
+            where += f" AND time >= {literal(start)}"
+        if stop:
+            where += f" AND time < {literal(stop)}"
         hours = self.table.query(
             f"SELECT CAST(time AS BIGINT) / 3600000000 AS hour, count(*) AS n FROM t WHERE {where} "
             "GROUP BY hour ORDER BY hour"
@@ -160,17 +170,18 @@ class Readings:
         parts = hours.to_pandas().groupby(np.cumsum(hours["n"].to_numpy()) // SLICE_ROWS)
         for _, part in tracked(list(parts), "Going through the readings"):
             first, after = as_times([part["hour"].min() * 3600, (part["hour"].max() + 1) * 3600])
-            within = self._within(max(first, start or first), min(after, stop or after), up_to)
-            if batches := list(self.table.scan(["segment_id", "time", *values, "sequence"], within & carrying)):
-                codes = np.concatenate([_places(batch["segment_id"], texts) for batch in batches])
+            within = self._scan_filter(max(first, start or first), min(after, stop or after), up_to)
+            batches = list(self.table.scan(["segment_id", "time", *values, "sequence"], within & has_value))
+            if batches:
+                codes = np.concatenate([_id_positions(batch["segment_id"], arrow_ids) for batch in batches])
                 rows = pa.Table.from_batches(batches).drop_columns("segment_id").to_pandas()
-                rows.insert(0, "segment_id", pd.Categorical.from_codes(codes, dtype=kind))
+                rows.insert(0, "segment_id", pd.Categorical.from_codes(codes, dtype=id_type))
                 yield _newest(rows)
 
     def closures(self, start: pd.Timestamp) -> pd.DataFrame:
         """The (segment_id, time) rows that a status column marked as closed."""
         marked = f"segment_id IN (SELECT segment_id FROM t WHERE closed = 1 AND time >= {literal(start)})"
-        rows = self._winners(["closed"], f"{self._carrying(['closed'])} AND time >= {literal(start)} AND {marked}")
+        rows = self._winners(["closed"], f"{self._sql_having(['closed'])} AND time >= {literal(start)} AND {marked}")
         return rows[rows["closed"] == 1]
 
     def add(self, slices: Iterable[pd.DataFrame], live_since: pd.Timestamp | None = None) -> tuple[int, int]:
@@ -181,8 +192,9 @@ class Readings:
         Rows from `live_since` on get their arrival time; the others are history, and count as known on time.
         """
         self.first_and_last.drop_if_ahead()
-        sequence, arrived = self.sequence() + 1, clock.now().floor("s")
-        counted = self._carrying(VALUES)
+        sequence = self.sequence() + 1
+        arrived = clock.now().floor("s")
+        has_value = self._sql_having(VALUES)
         added = corrected = 0
 
         def changes() -> Iterator[pd.DataFrame]:
@@ -191,7 +203,7 @@ class Readings:
                 if rows.empty:
                     continue
                 values = [name for name in VALUES if name in rows]
-                stored = self._winners(values, f"{counted} AND {_spans(rows['time'])}")
+                stored = self._winners(values, f"{has_value} AND {_sql_around(rows['time'])}")
                 differing, new_count = _differing(rows, stored, values)
                 added += new_count
                 corrected += len(differing) - new_count
@@ -207,25 +219,28 @@ class Readings:
         rows = pd.concat([None if anew else self.lanes.read(), *seen])
         self.lanes.replace(rows.groupby(["segment_id", "lane"], as_index=False).agg({"first": "min", "last": "max"}))
 
-    def _counted(self) -> str:
+    def _sql_not_withdrawn(self) -> str:
         withdrawn = self.withdrawn()
         return f"sequence NOT IN ({', '.join(map(str, withdrawn))})" if withdrawn else "true"
 
-    def _within(self, start: pd.Timestamp, stop: pd.Timestamp, up_to: int) -> pc.Expression:
-        """For `scan`: the rows in [start, stop) that count at the sequence `up_to`."""
+    def _scan_filter(self, start: pd.Timestamp, stop: pd.Timestamp, up_to: int) -> pc.Expression:
+        """Selects the rows in [start, stop) that count at the sequence `up_to`."""
         time, sequence = pc.field("time"), pc.field("sequence")
         where = (time >= pa.scalar(start, TIME)) & (time < pa.scalar(stop, TIME)) & (sequence <= up_to)
-        return where & ~sequence.isin(withdrawn) if (withdrawn := self.withdrawn()) else where
+        withdrawn = self.withdrawn()
+        return where & ~sequence.isin(withdrawn) if withdrawn else where
 
-    def _carrying(self, values: Sequence[str]) -> str:
-        return f"({' OR '.join(f'{name} IS NOT NULL' for name in values)}) AND {self._counted()}"
+    def _sql_having(self, values: Sequence[str]) -> str:
+        """Selects the rows that have one of `values` and were not withdrawn."""
+        has_value = " OR ".join(f"{name} IS NOT NULL" for name in values)
+        return f"({has_value}) AND {self._sql_not_withdrawn()}"
 
     def _winners(self, values: Sequence[str], where: str) -> pd.DataFrame:
         columns = ["segment_id", "time", *values, "sequence"]
-        found = self.table.query(f"SELECT {', '.join(columns)} FROM t WHERE {where}")
-        found = READINGS.empty_table().select(columns) if found is None else found
-        ids = found["segment_id"].cast(pa.string()).dictionary_encode()
-        return _newest(found.set_column(0, "segment_id", ids).to_pandas())
+        rows = self.table.query(f"SELECT {', '.join(columns)} FROM t WHERE {where}")
+        rows = READINGS.empty_table().select(columns) if rows is None else rows
+        ids = rows["segment_id"].cast(pa.string()).dictionary_encode()
+        return _newest(rows.set_column(0, "segment_id", ids).to_pandas())
 
 
 def _differing(rows: pd.DataFrame, stored: pd.DataFrame, values: list[str]) -> tuple[pd.DataFrame, int]:
@@ -244,9 +259,9 @@ def _differing(rows: pd.DataFrame, stored: pd.DataFrame, values: list[str]) -> t
     return rows[differs], int((differs & is_new).sum())
 
 
-def _places(named: pa.DictionaryArray, ids: pa.Array) -> NDArray[np.int32]:
+def _id_positions(row_ids: pa.DictionaryArray, ids: pa.Array) -> NDArray[np.int32]:
     """Where each row's id is among `ids`, or -1."""
-    return np.asarray(pc.index_in(named.dictionary, ids).fill_null(-1).to_numpy()[named.indices.to_numpy()])
+    return np.asarray(pc.index_in(row_ids.dictionary, ids).fill_null(-1).to_numpy()[row_ids.indices.to_numpy()])
 
 
 def _newest(rows: pd.DataFrame) -> pd.DataFrame:

@@ -17,9 +17,10 @@ from traffic_tfm.task import FORECAST_COLUMNS, QUANTILE_NAMES
 from traffic_tfm.tidy import TIME
 
 STALE_STEPS = 3
-RUNNING = pd.Timedelta(days=1)
-BESIDE = ["weekly_profile", "reference"]  # the second is the free-flow speed or travel time, or a busy level
-NUMBERS = [*QUANTILE_NAMES, *BESIDE]
+RUNNING_WITHIN = pd.Timedelta(days=1)
+# The column `reference` holds the free-flow speed or travel time, or a busy level of the other measures.
+USUAL_LEVELS = ["weekly_profile", "reference"]
+NUMBERS = [*QUANTILE_NAMES, *USUAL_LEVELS]
 FORECASTS = pa.schema(
     {"run_id": pa.string(), "segment_id": pa.string(), "time": TIME, "degraded": pa.string()}
     | dict.fromkeys(NUMBERS, pa.float32())
@@ -45,11 +46,11 @@ class RunInfo:
     readings_until: pd.Timestamp  # the end of the newest interval read
     data_sequence: int
     data_digest: str
-    withdrawals: int  # how many commits changed settings had by then replaced
+    withdrawals: int  # how many commits of readings a change of settings had withdrawn by then
     live: bool  # made from the present, and not with hindsight or as a trial
 
     def age_s(self) -> int:
-        """By the clock, since the newest reading that the run saw."""
+        """The seconds from the newest reading that the run saw until now."""
         return max(int(clock.now().timestamp() - self.readings_until.timestamp()), 0)
 
     def is_stale(self, step_s: int) -> bool:
@@ -65,7 +66,7 @@ class RunInfo:
 class Run:
     info: RunInfo
     rows: pd.DataFrame  # FORECAST_COLUMNS, by segment and time
-    beside: pd.DataFrame  # BESIDE, for each row
+    beside: pd.DataFrame  # USUAL_LEVELS, for each row
 
     @cached_property
     def steps(self) -> int:
@@ -90,28 +91,30 @@ class Runs:
 
     def find(self, task: str, origin: pd.Timestamp | None = None) -> tuple[str, RunInfo] | None:
         """The run that saw the newest readings, or the one for `origin`. A repeat replaces the run before it."""
-        where = f"task = {literal(task)}" + (f" AND origin = {literal(origin)}" if origin else "")
-        reach = self.index.query(f"SELECT withdrawals, max(readings_until) FROM t WHERE {where} GROUP BY withdrawals")
-        if not reach:
+        where = f"task = {literal(task)}"
+        if origin:
+            where += f" AND origin = {literal(origin)}"
+        newest = self.index.query(f"SELECT withdrawals, max(readings_until) FROM t WHERE {where} GROUP BY withdrawals")
+        if not newest:
             return None
-        withdrawals, until = max(zip(*reach.to_pydict().values(), strict=True))  # replaced readings count no longer
-        found = self.index.read(f"{where} AND withdrawals = {withdrawals} AND readings_until = {literal(until)}")
+        # Runs after the latest withdrawal come first, since the readings before it count no longer.
+        withdrawals, until = max(tuple(row.values()) for row in newest.to_pylist())
+        runs = self.index.read(f"{where} AND withdrawals = {withdrawals} AND readings_until = {literal(until)}")
         # A trial from an origin past the clock or the readings must not hide the runs that follow it.
-        found = (
-            found.assign(begun=found["origin"] <= found["created"]).sort_values(["begun", "origin", "number"]).tail(1)
-        )
-        [row] = found.to_dict("records")
+        runs["begun"] = runs["origin"] <= runs["created"]
+        [row] = runs.sort_values(["begun", "origin", "number"]).tail(1).to_dict("records")
         return row["run_id"], RunInfo(*(row[field.name] for field in fields(RunInfo)))
 
     def get(self, task: str, origin: pd.Timestamp | None = None) -> Run:
         return self.load(*self.listed(task, origin))
 
     def listed(self, task: str, origin: pd.Timestamp | None) -> tuple[str, RunInfo]:
-        found = self.find(task, origin)
-        if not found:
+        """Like `find`, but raises NotFoundError if there is no such run."""
+        id_and_info = self.find(task, origin)
+        if not id_and_info:
             at = f" with origin {origin.isoformat()}" if origin else " yet"
             raise NotFoundError(f"Task {task!r} has no stored forecast{at}. Run `traffic-tfm forecast`.")
-        return found
+        return id_and_info
 
     def load(self, run_id: str, info: RunInfo) -> Run:
         rows = self.rows.read(
@@ -122,18 +125,18 @@ class Runs:
                 f"The forecast from {info.origin.isoformat()} has expired. `keep_runs` sets how long runs stay."
             )
         rows[NUMBERS] = rows[NUMBERS].astype(np.float64).round(3)
-        return Run(info, rows.assign(**asdict(info))[FORECAST_COLUMNS], rows[BESIDE])
+        return Run(info, rows.assign(**asdict(info))[FORECAST_COLUMNS], rows[USUAL_LEVELS])
 
     def rows_at(self, runs: pd.DataFrame, start: pd.Timestamp, stop: pd.Timestamp) -> pd.DataFrame:
-        """What some rows of the list forecast for [start, stop), in no order."""
+        """The forecasts of `runs` for [start, stop), in no order. `runs` are rows of the table `index`."""
         ids = ", ".join(map(literal, runs["run_id"]))
-        found = self.rows.query(
+        result = self.rows.query(
             f"SELECT run_id, segment_id, time, {', '.join(NUMBERS)} FROM t WHERE day >= '{runs['created'].min():%F}' "
             f"AND day <= '{runs['created'].max():%F}' AND run_id IN ({ids}) AND time >= {literal(start)} "
             f"AND time < {literal(stop)}"
         )
-        assert found is not None
-        rows: pd.DataFrame = found.cast(pa.schema(map(FORECASTS.field, found.column_names))).to_pandas()
+        assert result is not None
+        rows: pd.DataFrame = result.cast(pa.schema(map(FORECASTS.field, result.column_names))).to_pandas()
         return rows
 
     def live(self, task: str, since: pd.Timestamp) -> pd.DataFrame:
@@ -142,17 +145,19 @@ class Runs:
         return runs.drop_duplicates("origin").sort_values("origin")
 
     def model_versions(self, task: str) -> list[str]:
-        """Of every run that was ever stored."""
-        found = self.index.query(f"SELECT DISTINCT model_version FROM t WHERE task = {literal(task)}")
-        return [] if found is None else list(found["model_version"].to_pylist())
+        """The versions behind every run that was ever stored, expired runs included."""
+        runs = self.index.query_frame(f"SELECT DISTINCT model_version FROM t WHERE task = {literal(task)}")
+        return runs["model_version"].tolist()
 
     def is_running(self) -> bool:
         """Whether the project has made a live forecast from an origin within the last day."""
-        return not self.index.read(f"live AND origin > {literal(clock.now() - RUNNING)} LIMIT 1").empty
+        return not self.index.read(f"live AND origin > {literal(clock.now() - RUNNING_WITHIN)} LIMIT 1").empty
 
     def expire(self, task: str, before: pd.Timestamp) -> None:
         """Removes the rows of runs made on earlier days, but never the newest run's. The list keeps every run."""
-        _, newest = self.find(task) or (None, None)
-        where = f"task = {literal(task)} AND day < '{min(before, newest.created if newest else before):%F}'"
+        id_and_info = self.find(task)
+        if id_and_info:
+            _, newest = id_and_info
+            before = min(before, newest.created)
         with locked(self._root, "runs"):
-            self.rows.delete(where)
+            self.rows.delete(f"task = {literal(task)} AND day < '{before:%F}'")

@@ -31,34 +31,35 @@ class LiveScores:
         self.table = Table(root, "scores", SCORES, partitions=["task"])
 
     def cursor(self, task: str) -> Cursor:
-        found = self.table.query(
+        result = self.table.query(
             "SELECT max(readings) AS readings, max(runs) AS runs, max(withdrawals) AS withdrawals FROM t "
             f"WHERE task = {literal(task)} AND day IS NULL"
         )
-        return Cursor() if found is None else Cursor(**{k: v for k, v in found.to_pylist()[0].items() if v is not None})
+        if result is None:
+            return Cursor()
+        [newest] = result.to_pylist()
+        return Cursor(**{name: value for name, value in newest.items() if value is not None})
 
     def add(self, task: str, sums: list[pd.DataFrame], cursor: Cursor) -> None:
         self.table.append(pd.concat([*sums, pd.DataFrame([vars(cursor)])]).assign(task=task))
 
     def newest_day(self, task: str) -> pd.Timestamp | None:
-        found = self.table.query(f"SELECT max(day) AS day FROM t WHERE task = {literal(task)} AND lead = 1")
-        day = None if found is None else found["day"][0].as_py()
-        return day and pd.Timestamp(day).tz_convert("UTC")
+        return self._query_day(f"SELECT max(day) AS day FROM t WHERE task = {literal(task)} AND lead = 1")
+
+    def _query_day(self, sql: str) -> pd.Timestamp | None:
+        result = self.table.query(sql)
+        day = None if result is None else result["day"][0].as_py()
+        return None if day is None else pd.Timestamp(day).tz_convert("UTC")
 
     def metrics(self, task: str, since: pd.Timestamp, by: list[str]) -> pd.DataFrame:
-        """Over the days from `since` on, with a row for each value of the columns in `by`, some of KEY."""
+        """Scores the days from `since` on, grouped by `by`, which names columns of KEY."""
         detail = "segment_id" if "segment_id" in by else "lead"
         columns = [*by, *(f"sum({name}) AS {name}" for name in SUMS)]
-        found = self.table.query(
+        sums = self.table.query_frame(
             f"SELECT {', '.join(columns)} FROM t WHERE task = {literal(task)} AND day >= {literal(since)} "
             f"AND {detail} IS NOT NULL GROUP BY {', '.join(['task', *by])}"
         )
-        sums = (
-            (SCORES.empty_table() if found is None else found)
-            .to_pandas()
-            .query("scored > 0")
-            .sort_values(by, ignore_index=True)
-        )
+        sums = sums.query("scored > 0").sort_values(by, ignore_index=True)
         mean = sums[SUMS].div(sums["scored"], axis=0)
         metrics: pd.DataFrame = sums[by].assign(
             scored=sums["scored"].astype(int),
@@ -74,14 +75,13 @@ class LiveScores:
 
     def fold(self, task: str) -> None:
         """Adds up the rows that share a key, in the days that were added to since the last time."""
-        own = f"task = {literal(task)}"
-        found = self.table.query(
-            f"SELECT min(day) AS day FROM (SELECT day FROM t WHERE {own} AND lead = 1 GROUP BY day, "
+        of_task = f"task = {literal(task)}"
+        day = self._query_day(
+            f"SELECT min(day) AS day FROM (SELECT day FROM t WHERE {of_task} AND lead = 1 GROUP BY day, "
             "model_version HAVING count(*) > 1)"
         )
-        day = None if found is None else found["day"][0].as_py()
         if day:
-            where = f"{own} AND (day IS NULL OR day >= '{day.isoformat()}')"
+            where = f"{of_task} AND (day IS NULL OR day >= '{day.isoformat()}')"
             columns = [
                 *KEY,
                 *(f"sum({name}) AS {name}" for name in SUMS),

@@ -32,7 +32,10 @@ class Store:
         if "[" in root or "]" in root:
             raise InputError(f"Delta tables cannot lie in a path with square brackets. Rename or move {root}.")
         self.root = root
-        self.readings, self.runs, self.scores, self.jobs = Readings(root), Runs(root), LiveScores(root), Jobs(root)
+        self.readings = Readings(root)
+        self.runs = Runs(root)
+        self.scores = LiveScores(root)
+        self.jobs = Jobs(root)
         self.segments = Table(root, "segments", SEGMENTS, ["segment_id"])
         self.links = Table(root, "links", LINKS, ["from_id", "to_id"])
         self.events = Table(root, "events", LISTED_EVENTS, ["start", "event_id", "segment_id"])
@@ -55,7 +58,7 @@ class Store:
         return locked(self.root, name, wait_s)
 
     def all_events(self) -> pd.DataFrame:
-        """From files and from requests. Of an id that both have, the request counts."""
+        """The events from files and from requests. A posted event replaces one from a file with the same id."""
         listed, posted = self.events.read()[EVENTS.names], self.posted_events.read()
         return pd.concat([listed[~listed["event_id"].isin(posted["event_id"])], posted], ignore_index=True)
 
@@ -72,11 +75,10 @@ class Store:
 
     def weather_stations(self) -> pd.DataFrame:
         """The position of each station that has precipitation, by name."""
-        found = self._weather.query(
+        stations = self._weather.query_frame(
             "SELECT station, max(longitude) AS longitude, max(latitude) AS latitude FROM t "
             "WHERE precipitation_mm IS NOT NULL GROUP BY station"
         )
-        stations: pd.DataFrame = (WEATHER.empty_table() if found is None else found).to_pandas()
         return stations.set_index("station").sort_index()
 
     def add_weather(self, rows: pd.DataFrame) -> int:

@@ -38,7 +38,7 @@ SETTINGS = {
     "delta.logRetentionDuration": "interval 2 days",
     "delta.deletedFileRetentionDuration": f"interval {VACUUM_AFTER_H} hours",
 }
-WRITING: dict[str, Any] = {
+WRITE_OPTIONS: dict[str, Any] = {
     "commit_properties": CommitProperties(max_commit_retries=0),  # at a later version, its sequence would be wrong
     "writer_properties": WriterProperties(compression="ZSTD", compression_level=1),
     "post_commithook_properties": PostCommitHookProperties(cleanup_expired_logs=False),  # `compact` does that
@@ -63,84 +63,103 @@ class Table:
         self, root: str, name: str, schema: pa.Schema, order: Sequence[str] = (), partitions: Sequence[str] = ()
     ) -> None:
         """`root` is a folder or an s3:// address. Delta keeps no order of rows, so `read` sorts by `order`."""
-        self.uri, self.schema, self._partitions = f"{root}/{name}", schema, list(partitions) or None
+        self.uri = f"{root}/{name}"
+        self.schema = schema
+        self.generation = 0  # counts how often the folder was replaced, or its log cleaned up
+        self._partitions = list(partitions) or None
         self._order = [(name, "ascending") for name in order]
         self._log = None if root.startswith("s3://") else f"{self.uri}/_delta_log"
-        self._version, self._checked = -1, -math.inf  # on S3
-        self._commit, self.generation = (-1, 0), 0  # in a folder
+        self._s3_version = -1
+        self._s3_checked_at = -math.inf
+        self._last_commit = (-1, 0)  # in a folder: its version, and when it was written
         self._delta: DeltaTable | None = None
-        self._opening = threading.RLock()
+        self._handle_lock = threading.RLock()
 
     def version(self, max_age_s: float = 0) -> int:
-        """-1 before the first commit.
+        """The number of the newest commit, or -1 before the first.
 
         In a folder this takes microseconds; on S3 an answer is reused for `max_age_s`.
         """
         if self._log is None:
-            if time.monotonic() - self._checked >= max_age_s:
-                with self._opening:
-                    self._version = delta.version() if (delta := self._open()) else -1
-                self._checked = time.monotonic()
-            return self._version
-        version, written = self._commit
-        if made_anew := version >= 0 and self._written(version) != written:  # or its log was cleaned up
-            version, self._delta, self.generation = -1, None, self.generation + 1
+            if time.monotonic() - self._s3_checked_at >= max_age_s:
+                with self._handle_lock:
+                    delta = self._shared_handle()
+                    self._s3_version = delta.version() if delta else -1
+                self._s3_checked_at = time.monotonic()
+            return self._s3_version
+        version, written_ns = self._last_commit
+        was_replaced = version >= 0 and self._written_ns(version) != written_ns  # or its log was cleaned up
+        if was_replaced:
+            version = -1
+            self._delta = None
+            self.generation += 1
         if version < 0 and os.path.isdir(self._log):
-            version = max((int(c.stem) for c in Path(self._log).glob("*.json") if c.stem.isdigit()), default=-1)
-        while version >= 0 and self._written(version + 1):
+            names = (commit.stem for commit in Path(self._log).glob("*.json"))
+            version = max((int(name) for name in names if name.isdigit()), default=-1)
+        while version >= 0 and self._written_ns(version + 1):
             version += 1
-        if version != self._commit[0] or made_anew:
-            self._commit = version, self._written(version)
+        if version != self._last_commit[0] or was_replaced:
+            self._last_commit = version, self._written_ns(version)
         return version
 
-    def _written(self, version: int) -> int:
+    def _written_ns(self, version: int) -> int:
         try:
             return os.stat(f"{self._log}/{version:020}.json").st_mtime_ns
         except FileNotFoundError:
             return 0
 
     def stamp(self, max_age_s: float = 0) -> tuple[int, int]:
-        """Changes whenever the rows may have."""
+        """A value that changes whenever the rows may have changed."""
         return self.version(max_age_s), self.generation
 
     def stamp_at_hand(self, max_age_s: float) -> tuple[int, int] | None:
-        """None where finding it out would take a request to S3."""
-        return self.stamp(math.inf) if self._log or time.monotonic() - self._checked < max_age_s else None
+        """The stamp, or None if getting it would take a request to S3."""
+        if self._log or time.monotonic() - self._s3_checked_at < max_age_s:
+            return self.stamp(math.inf)
+        return None
 
     def query(self, sql: str) -> pa.Table | None:
-        """Runs `sql`, in which the table is called `t`. None before the first commit."""
-        with self._opening, self._reachable():
-            snapshot = QueryBuilder().register("t", delta) if (delta := self._open()) else None
-        with self._reachable():
+        """Runs `sql`, in which the table is called `t`. Returns None before the first commit."""
+        with self._handle_lock, self._translating_errors():
+            delta = self._shared_handle()
+            snapshot = QueryBuilder().register("t", delta) if delta else None
+        with self._translating_errors():
             return pa.table(snapshot.execute(sql).read_all()) if snapshot else None
+
+    def query_frame(self, sql: str) -> pd.DataFrame:
+        """Like `query`, as a frame. Before the first commit it has the table's columns and no rows."""
+        result = self.query(sql)
+        frame: pd.DataFrame = (self.schema.empty_table() if result is None else result).to_pandas()
+        return frame
 
     def scan(self, columns: list[str], where: pc.Expression) -> Iterator[pa.RecordBatch]:
         """Rows in no order, a row group at a time. Ids stay dictionary-coded: five times as fast as `query`."""
         options = ParquetReadOptions(dictionary_columns=["segment_id"])
         files = SubTreeFileSystem(self.uri, LocalFileSystem()) if self._log else None
-        with self._opening, self._reachable():
-            if not (delta := self._open()):
+        with self._handle_lock, self._translating_errors():
+            delta = self._shared_handle()
+            if not delta:
                 return
             dataset = delta.to_pyarrow_dataset(filesystem=files, parquet_read_options=options)
-        with self._reachable():
+        with self._translating_errors():
             for file in dataset.get_fragments(where):
                 for group in file.split_by_row_group(where, dataset.schema):
                     rows = group.to_table(dataset.schema, columns, where, batch_size=1 << 21, use_threads=False)
                     yield from rows.to_batches()
 
     def identity(self) -> str:
-        """Differs after the table was removed and made anew."""
-        with self._opening:
-            return str(delta.metadata().id) if (delta := self._open()) else ""
+        """An id that changes when the table is removed and created again."""
+        with self._handle_lock:
+            delta = self._shared_handle()
+            return str(delta.metadata().id) if delta else ""
 
     def empty(self) -> pd.DataFrame:
         return tidy.empty(self.schema)
 
     def read(self, where: str = "true") -> pd.DataFrame:
-        found = self.query(f"SELECT * FROM t WHERE {where}")
-        frame: pd.DataFrame = self._sorted(
-            self.schema.empty_table() if found is None else found.select(self.schema.names).cast(self.schema)
-        ).to_pandas()
+        rows = self.query(f"SELECT * FROM t WHERE {where}")
+        rows = self.schema.empty_table() if rows is None else rows.select(self.schema.names).cast(self.schema)
+        frame: pd.DataFrame = self._sorted(rows).to_pandas()
         return frame
 
     def conform(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -148,11 +167,12 @@ class Table:
         return tidy.conform(frame, self.schema)
 
     def append(self, frames: Iterator[pd.DataFrame] | pd.DataFrame) -> None:
-        """One commit, however many frames. Without rows there is no commit."""
-        parts = (
-            tidy.as_table(f, self.schema) for f in ([frames] if isinstance(frames, pd.DataFrame) else frames) if len(f)
-        )
-        if (first := next(parts, None)) is None:
+        """Writes all the frames in one commit. Without rows there is no commit."""
+        if isinstance(frames, pd.DataFrame):
+            frames = iter([frames])
+        parts = (tidy.as_table(frame, self.schema) for frame in frames if len(frame))
+        first = next(parts, None)
+        if first is None:
             return
         failures: list[Exception] = []
 
@@ -170,7 +190,7 @@ class Table:
             raise (failures[0] if failures else error) from None
 
     def replace(self, frame: pd.DataFrame) -> None:
-        """For small reference tables. Commits only if the rows differ."""
+        """Overwrites the table, but only if the rows differ. It reads every row, so it suits small tables."""
         if not self._sorted(tidy.as_table(frame, self.schema)).to_pandas().equals(self.read()):
             self.overwrite(frame)
 
@@ -182,70 +202,71 @@ class Table:
 
     def swap(self, frame: pd.DataFrame, version: int) -> None:
         """Replaces every row if the table is still at `version`, and raises ConflictError if not."""
-        with self._opening:
+        with self._handle_lock:
             if self.version() != version:
                 raise ConflictError(f"{self.uri} has changed.")
             self._write(tidy.as_table(frame, self.schema), self._delta, mode="overwrite" if version >= 0 else "error")
 
     def delete(self, where: str) -> None:
-        with self._reachable():
-            if delta := self._fresh():
-                delta.delete(where, **WRITING)
+        with self._translating_errors():
+            delta = self._new_handle()
+            if delta:
+                delta.delete(where, **WRITE_OPTIONS)
 
     def compact(self, file_bytes: int = 8 << 20) -> int:
         """Merges small files, and removes those that have long been out of use. Returns how many were merged."""
-        with self._reachable():
-            if not (delta := self._fresh()):
+        with self._translating_errors():
+            delta = self._new_handle()
+            if not delta:
                 return 0
-            merged = int(
-                delta.optimize.compact(target_size=file_bytes, max_concurrent_tasks=2, **WRITING)["numFilesRemoved"]
-            )
+            report = delta.optimize.compact(target_size=file_bytes, max_concurrent_tasks=2, **WRITE_OPTIONS)
         self.vacuum()
-        return merged
+        return int(report["numFilesRemoved"])
 
     def vacuum(self) -> None:
-        with self._reachable():
-            if delta := self._fresh():
+        with self._translating_errors():
+            delta = self._new_handle()
+            if delta:
                 delta.vacuum(VACUUM_AFTER_H, dry_run=False, full=True)
                 delta.cleanup_metadata()
-        for leftover in Path(self.uri).rglob("*#*") if self._log else ():  # of killed writers; vacuum skips them
-            if time.time() - leftover.stat().st_mtime > VACUUM_AFTER_H * 3600:
-                leftover.unlink()
+        if self._log:
+            for leftover in Path(self.uri).rglob("*#*"):  # killed writers leave these, and Delta's vacuum skips them
+                if time.time() - leftover.stat().st_mtime > VACUUM_AFTER_H * 3600:
+                    leftover.unlink()
 
     def _sorted(self, table: pa.Table) -> pa.Table:
         return table.sort_by(self._order) if self._order else table
 
-    def _open(self) -> DeltaTable | None:
-        """The readers' shared handle, brought up to date. The caller holds `_opening`."""
-        with self._reachable():
+    def _shared_handle(self) -> DeltaTable | None:
+        """Brings the readers' handle up to date. The caller must hold `_handle_lock`."""
+        with self._translating_errors():
             behind = self._log is None or self.version() != (self._delta.version() if self._delta else -1)
             if behind:
-                self._delta = self._fresh()
+                self._delta = self._new_handle()
         return self._delta
 
-    def _fresh(self) -> DeltaTable | None:
+    def _new_handle(self) -> DeltaTable | None:
         try:
-            delta = DeltaTable(self.uri) if self._log is None or self.version() >= 0 else None
+            if self._log and self.version() < 0:
+                return None
+            delta = DeltaTable(self.uri)
         except TableNotFoundError:
             return None
-        if (
-            delta
-            and (found := re.search(r"format (\d+)", delta.metadata().description or ""))
-            and int(found[1]) > FORMAT
-        ):
-            raise InputError(f"{self.uri} has format {found[1]}, and this release reads {FORMAT}. Upgrade traffic-tfm.")
+        match = re.search(r"format (\d+)", delta.metadata().description or "")
+        if match and int(match[1]) > FORMAT:
+            raise InputError(f"{self.uri} has format {match[1]}, and this release reads {FORMAT}. Upgrade traffic-tfm.")
         return delta
 
     def _write(self, data: pa.Table | pa.RecordBatchReader, delta: DeltaTable | None = None, **options: Any) -> None:
         # Writing through an opened table makes an overwrite fail, not drop rows, if another writer got in.
-        with self._reachable():
-            delta = delta or self._fresh()
+        with self._translating_errors():
+            delta = delta or self._new_handle()
             if not delta:
                 options |= {"description": f"traffic-tfm store, format {FORMAT}", "configuration": SETTINGS}
-            write_deltalake(delta or self.uri, data, partition_by=self._partitions, **WRITING, **options)
+            write_deltalake(delta or self.uri, data, partition_by=self._partitions, **WRITE_OPTIONS, **options)
 
     @contextmanager
-    def _reachable(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except TrafficError:
@@ -253,8 +274,8 @@ class Table:
         except CommitFailedError:
             raise ConflictError(f"Another process wrote to {self.uri} at the same moment. Try again.") from None
         except Exception as error:
-            is_of_a_query = type(error) is Exception
-            if not (is_of_a_query or isinstance(error, DeltaError | OSError | pa.ArrowInvalid)):
+            is_query_error = type(error) is Exception  # Delta's SQL engine raises the bare class
+            if not (is_query_error or isinstance(error, DeltaError | OSError | pa.ArrowInvalid)):
                 raise
             reason = " ".join(re.sub(r"\x1b\[\d*m", "", str(error)).split())[:400]
             raise UnavailableError(
