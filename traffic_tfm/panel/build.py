@@ -35,13 +35,14 @@ def load_panel(
     last: pd.Timestamp | None = None,
     future_weather: bool | None = None,
 ) -> Panel:
-    """What origins from `first` to `last` need, with their targets. By default, everything."""
+    """Loads the inputs and targets for the origins from `first` to `last`. By default it loads everything."""
     start = history.floor(history.first) - RECENT_STEPS * history.step
     if first:
         start = max(start, first - history_steps(history.task) * history.step)
         start = min(start, first - RECENT_STEPS * history.step)
     stop = (last or history.floor(history.until)) + (history.task.horizon + 1) * history.step
-    grid, context = history.grid(start, stop), history.context(start)
+    grid = history.grid(start, stop)
+    context = history.context(start)
     if future_weather is None:
         future_weather = history.has_weather_forecasts(context)
     return build_panel(history.task, grid, history.segment_ids, history.values(grid), context, future_weather)
@@ -62,7 +63,7 @@ def build_panel(
     tiles, core = make_tiles(centres, links[(links >= 0).all(1)])
     attributes = segments.assign(road_class=_road_class(segments["road_class"]))[list(ROAD_ATTRIBUTES)]
 
-    local, wall = _local_clock(grid, context.zone)
+    local, local_s = _local_clock(grid, context.zone)
     weather, weather_ahead = weather_on_grid(
         context.weather, context.stations, segment_ids, centres, grid, future_weather
     )
@@ -74,10 +75,10 @@ def build_panel(
         tiles=torch.from_numpy(tiles),
         core=torch.from_numpy(core),
         attributes=torch.tensor(attributes.to_numpy(np.float32)),
-        minute_of_day=torch.tensor(wall % DAY_S // 60),
+        minute_of_day=torch.tensor(local_s % DAY_S // 60),
         weekday=torch.tensor(local.day_of_week.to_numpy(np.int64)),
         **day_columns(grid, context.zone, context.calendar),
-        earlier=torch.from_numpy(_same_clock_earlier(wall, lag_days(task))),
+        earlier=torch.from_numpy(_same_clock_earlier(local_s, lag_days(task))),
         weather=weather,
         works=works_on_grid(context.events, segment_ids, grid, context.has_events),
         weather_ahead=weather_ahead,
@@ -91,16 +92,20 @@ def _local_clock(grid: Grid, zone: str) -> tuple[pd.DatetimeIndex, NDArray[np.in
 
 def day_columns(grid: Grid, zone: str, calendar: Calendar) -> dict[str, torch.Tensor]:
     """The fields of a panel that its calendar decides."""
-    local, wall = _local_clock(grid, zone)
-    days = calendar.describe(local.min().date(), local.max().date()).iloc[wall // DAY_S - wall.min() // DAY_S]
+    local, local_s = _local_clock(grid, zone)
+    day_of_step = local_s // DAY_S - local_s.min() // DAY_S
+    days = calendar.describe(local.min().date(), local.max().date()).iloc[day_of_step]
     flags = torch.tensor(days[list(DAY_FLAGS)].to_numpy(bool)).contiguous()
     return {"day_kind": torch.tensor(days["kind"].to_numpy(np.int8)), "day_flags": flags}
 
 
-def _same_clock_earlier(wall: NDArray[np.int64], days: int) -> NDArray[np.int64]:
-    """Of a clock time that autumn repeats, the first counts; one that spring skips gives -1."""
-    clocks, first = np.unique(wall, return_index=True)
-    wanted = wall - np.arange(1, days + 1)[:, None] * DAY_S
+def _same_clock_earlier(local_s: NDArray[np.int64], days: int) -> NDArray[np.int64]:
+    """T, days: the step with the same local time 1, 2, ... days before.
+
+    If autumn repeats that time, its first step counts. If spring skips it, the result is -1.
+    """
+    clocks, first = np.unique(local_s, return_index=True)
+    wanted = local_s - np.arange(1, days + 1)[:, None] * DAY_S
     place = clocks.searchsorted(wanted)
     return np.ascontiguousarray(np.where(clocks[place] == wanted, first[place], -1).T)
 

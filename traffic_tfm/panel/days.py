@@ -12,7 +12,7 @@ import pandas as pd
 from traffic_tfm.errors import InputError, suggest
 from traffic_tfm.panel.day_flags import DAY_FLAGS
 
-SHARED_BY = 0.6  # of a country's subdivisions
+WIDE_SHARE = 0.6  # a holiday is widely kept if more than this share of a country's subdivisions keep it
 
 
 def country_code(given: str) -> str:
@@ -47,7 +47,7 @@ def widely_kept(country: str, year: int) -> frozenset[date]:
     calendar = public_holidays(country)
     parts = () if calendar.subdiv else calendar.subdivisions
     keeping = Counter(day for part in parts for day in holidays.country_holidays(calendar.country, part, year))
-    return frozenset(day for day, count in keeping.items() if count > SHARED_BY * len(parts))
+    return frozenset(day for day, count in keeping.items() if count > WIDE_SHARE * len(parts))
 
 
 def school_holidays(country: str | None) -> holidays.HolidayBase | None:
@@ -65,11 +65,12 @@ class Calendar:
     def describe(self, first: date, last: date) -> pd.DataFrame:
         """By date: DAY_FLAGS, and `kind` (0 working, 1 like a Saturday, 2 like a Sunday)."""
         days = pd.Index([first + timedelta(n) for n in range(-7, (last - first).days + 2)])
-        public, school = public_holidays(self.country) if self.country else None, school_holidays(self.country)
+        public = public_holidays(self.country) if self.country else None
+        school = school_holidays(self.country)
 
         def marked(kind: str, calendar: holidays.HolidayBase | None = None) -> "pd.Series[bool]":
-            own = days.isin(self.special_days["date"][self.special_days["kind"] == kind])
-            return pd.Series(own | np.array([calendar is not None and day in calendar for day in days]), days)
+            listed = days.isin(self.special_days["date"][self.special_days["kind"] == kind])
+            return pd.Series(listed | np.array([calendar is not None and day in calendar for day in days]), days)
 
         working = marked("working")
         regional = np.array([bool(self.country and day in widely_kept(self.country, day.year)) for day in days])
@@ -77,21 +78,22 @@ class Calendar:
         usual_weekend = [public.is_weekend(day) if public is not None else day.weekday() >= 5 for day in days]
         weekend = pd.Series(usual_weekend, days)
         # China, among others, makes up for holidays by working on some weekends.
-        works = working | np.array([public is not None and day in public.weekend_workdays for day in days])
-        rest = holiday | (weekend & ~works)
-        before, after = rest.shift(1, fill_value=False), rest.shift(-1, fill_value=False)
+        is_worked = working | np.array([public is not None and day in public.weekend_workdays for day in days])
+        rest = holiday | (weekend & ~is_worked)
+        rest_before, rest_after = rest.shift(1, fill_value=False), rest.shift(-1, fill_value=False)
         flags = {
             "holiday": holiday,
             "holiday_tomorrow": holiday.shift(-1, fill_value=False),
             "holiday_yesterday": holiday.shift(1, fill_value=False),
             "holiday_a_week_ago": holiday.shift(7, fill_value=False),
             "rest_day": rest,
-            "bridge_day": ~rest & before & after,
+            "bridge_day": ~rest & rest_before & rest_after,
             "year_end": [(day.month, day.day) >= (12, 24) for day in days],
             "school_holiday": marked("school", school),
             "special_day": marked("special"),
             "calendar_available": public is not None or len(self.special_days) > 0,
         }
         opens_weekend = weekend & weekend.shift(-1, fill_value=False) & ~holiday
-        described = pd.DataFrame(flags, days)[list(DAY_FLAGS)].assign(kind=np.where(rest, 2 - opens_weekend, 0))
-        return described.iloc[7:-1]
+        kind = np.where(rest, np.where(opens_weekend, 1, 2), 0)
+        described = pd.DataFrame(flags, days)[list(DAY_FLAGS)].assign(kind=kind)
+        return described.iloc[7:-1]  # the days around the range were needed only for the shifts

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from traffic_tfm.instants import as_seconds, as_times
 
-MAX_RANGES = 6
+MAX_CUTS = 6
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,13 @@ class Grid:
         """A few (start, stop) ranges of steps that together hold the ordered `times`, cut at the widest gaps."""
         steps = ((as_seconds(times) - self.start_s) // self.step_s).astype(np.int64)
         steps = steps[(steps >= 0) & (steps < self.steps)]
-        widest = np.diff(steps).argsort()[-MAX_RANGES:]
-        parts = np.split(steps, np.sort(widest[np.diff(steps)[widest] > 1]) + 1)
+        gaps = np.diff(steps)
+        widest = gaps.argsort()[-MAX_CUTS:]
+        parts = np.split(steps, np.sort(widest[gaps[widest] > 1]) + 1)
         return [(int(part[0]), int(part[-1]) + 1) for part in parts if len(part)]
 
     def position(self, times: "pd.Series[pd.Timestamp]") -> NDArray[np.float64]:
-        """In steps, with their fractions."""
+        """The distance of each time from the grid's start, in steps and fractions of a step."""
         return (as_seconds(times) - self.start_s) / self.step_s
 
     def spread(self, rows: pd.DataFrame, first: NDArray[np.float64], stop: NDArray[np.float64]) -> pd.DataFrame:
@@ -48,7 +49,7 @@ class Grid:
 
 
 def coarsened(readings: dict[str, NDArray[np.float32]], measure: str, parts: int) -> NDArray[np.float32]:
-    """Joins each `parts` steps of (step, segment) arrays, which `readings` holds by measure.
+    """Merges every `parts` consecutive steps into one. `readings` holds a (step, segment) array for each measure.
 
     Volumes add up, and only if all are there. Other measures are averaged, speeds by volume where that is known.
     """

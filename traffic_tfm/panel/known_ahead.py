@@ -24,22 +24,32 @@ class KnownAhead:
         return cls(series, keys, values[order].float(), steps, has_source)
 
     def look_up(self, origins: Tensor, steps: Tensor, segments: Tensor) -> tuple[Tensor, Tensor]:
-        """The newest values known at each origin (B, steps, N, channel), zero where none is, and where one is."""
-        shape, channels = (*steps.shape, segments.shape[1]), self.values.shape[1]
+        """Returns the newest values known at each origin (B, steps, N, channel), and a mask that is 1 where any are.
+
+        Where nothing is known yet, the values are zero.
+        """
+        shape = (*steps.shape, segments.shape[1])
+        channels = self.values.shape[1]
         if not len(self.keys):
             return self.values.new_zeros(*shape, channels), self.values.new_zeros(*shape, 1)
         series = self.series[segments]
-        shared = bool((series == series[:, :1]).all())  # the usual case, and far fewer look-ups
+        if (series == series[:, :1]).all():  # the usual case, and far fewer look-ups
+            series = series[:, :1]
         origins = origins[:, None, None]
-        wanted = _key(series[:, None, : 1 if shared else None], steps[..., None], origins, self.steps)
+        wanted = _key(series[:, None], steps[..., None], origins, self.steps)
         row = torch.searchsorted(self.keys, wanted, right=True) - 1
-        found = ((row >= 0) & (steps[..., None] >= 0) & (self.keys[row] >= wanted - origins)).float()[..., None]
-        return (self.values[row] * found).expand(*shape, channels), found.expand(*shape, 1)
+        is_same_step = self.keys[row] >= wanted - origins
+        is_known = ((row >= 0) & (steps[..., None] >= 0) & is_same_step).float()[..., None]
+        return (self.values[row] * is_known).expand(*shape, channels), is_known.expand(*shape, 1)
 
     def within(self, start: int, stop: int, in_advance: bool = False) -> Tensor:
         """The values for steps in [start, stop); with `in_advance`, only those known before their step was over."""
-        step, known_from = self.keys // (self.steps + 1) % self.steps, self.keys % (self.steps + 1)
-        return self.values[(step >= start) & (step < stop) & ((known_from <= step) | (not in_advance))]
+        step = self.keys // (self.steps + 1) % self.steps
+        wanted = (step >= start) & (step < stop)
+        if in_advance:
+            known_from = self.keys % (self.steps + 1)
+            wanted &= known_from <= step
+        return self.values[wanted]
 
     def to(self, device: torch.device) -> Self:
         return replace(self, series=self.series.to(device), keys=self.keys.to(device), values=self.values.to(device))

@@ -62,18 +62,20 @@ class Panel:
 
     @cached_property
     def readings_per_step(self) -> Tensor:
-        counts, steps_at_once = torch.empty_like(self.weekday), 1 + 500_000 // self.values.shape[1]
+        counts = torch.empty_like(self.weekday)
+        steps_at_once = 1 + 500_000 // self.values.shape[1]
         # Into one array: small results kept between large temporaries would leave the heap as large as the panel.
         for count, part in zip(counts.split(steps_at_once), self.values.split(steps_at_once), strict=True):
             count.copy_(part.clamp(1, 1).nansum(1))
         return counts
 
     def digest(self, stop: int) -> str:
-        """Names the readings before step `stop`."""
+        """A hash that identifies the readings before step `stop`."""
         content = hashlib.sha256(repr((self.task.measure, self.task.step_s, self.start_s, self.segment_ids)).encode())
         content.update(self.values[:stop].numpy().data)
         return content.hexdigest()[:32]
 
     def to(self, device: torch.device) -> Self:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{k: v.to(device) for k, v in values.items() if isinstance(v, Tensor | KnownAhead)})  # type: ignore[arg-type]
+        moved = {name: value.to(device) for name, value in values.items() if isinstance(value, Tensor | KnownAhead)}
+        return replace(self, **moved)  # type: ignore[arg-type]

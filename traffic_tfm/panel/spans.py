@@ -36,13 +36,16 @@ class Spans:
 
 
 def newest_ends(panel: Panel) -> tuple[datetime, datetime]:
-    """For retraining: no test span, and a short validation span, so that the model learns from the latest days."""
+    """The ends of training and validation for retraining.
+
+    There is no test span and validation is short, so that the model learns from the latest days.
+    """
     readings = panel.readings_per_step
     observed = readings.nonzero()[:, 0]
-    for_a_decision = int((readings[observed].flip(0).cumsum(0) < RETRAINING_READINGS).sum())
-    held_out = max(
-        min(max(2 * panel.task.steps_per_day, 4 * panel.task.horizon, for_a_decision), len(observed) // 4), 1
-    )
+    readings_from_end = readings[observed].flip(0).cumsum(0)
+    steps_for_a_decision = int((readings_from_end < RETRAINING_READINGS).sum())
+    wanted = max(2 * panel.task.steps_per_day, 4 * panel.task.horizon, steps_for_a_decision)
+    held_out = max(min(wanted, len(observed) // 4), 1)
     return panel.time(int(observed[-held_out])), panel.time(int(observed[-1]) + 1)
 
 
@@ -58,7 +61,7 @@ def cut_spans(
     needs readings that it has not seen.
     """
     readings = panel.readings_per_step
-    before = torch.cat([readings.new_zeros(1), readings.cumsum(0)])
+    readings_before = torch.cat([readings.new_zeros(1), readings.cumsum(0)])
     observed = readings.nonzero()[:, 0]
     if not len(observed):
         raise InputError(
@@ -67,8 +70,10 @@ def cut_spans(
         )
     start, end = int(observed[0]), int(observed[-1]) + 1
 
-    def share_of(first: int, stop: int, share: float) -> int:
-        return int(torch.searchsorted(before, before[first] + ((before[stop] - before[first]) * share).long()))
+    def step_at_share(first: int, stop: int, share: float) -> int:
+        """The step by which `share` of the readings in [first, stop) have been made."""
+        count = ((readings_before[stop] - readings_before[first]) * share).long()
+        return int(torch.searchsorted(readings_before, readings_before[first] + count))
 
     def step_at(time: datetime) -> int:
         return min(max(panel.step_at(time), start), end)
@@ -78,11 +83,11 @@ def cut_spans(
     if validation_end:
         validation = step_at(validation_end)
     elif train_end:
-        validation = share_of(step_at(train_end), end, VALIDATION_SHARE / (1 - TRAIN_SHARE))
+        validation = step_at_share(step_at(train_end), end, VALIDATION_SHARE / (1 - TRAIN_SHARE))
     else:
-        validation = share_of(start, end, TRAIN_SHARE + VALIDATION_SHARE)
+        validation = step_at_share(start, end, TRAIN_SHARE + VALIDATION_SHARE)
     share = TRAIN_SHARE / (TRAIN_SHARE + VALIDATION_SHARE)
-    train = step_at(train_end) if train_end else share_of(start, validation, share)
+    train = step_at(train_end) if train_end else step_at_share(start, validation, share)
     if earliest_ends and not (train_end or validation_end):
         earliest_train, earliest_validation = (step_at(datetime.fromisoformat(time)) for time in earliest_ends)
         if readings[earliest_train:earliest_validation].count_nonzero() >= MIN_VALIDATION_STEPS:
@@ -90,7 +95,8 @@ def cut_spans(
 
     task = panel.task
     needed = task.steps_per_day + task.horizon
-    in_training, in_validation = (int(readings[a:b].count_nonzero()) for a, b in ((0, train), (train, validation)))
+    in_training = int(readings[:train].count_nonzero())
+    in_validation = int(readings[train:validation].count_nonzero())
     if in_training < needed or in_validation < MIN_VALIDATION_STEPS:
         days = math.ceil(needed / TRAIN_SHARE / task.steps_per_day)
         raise InputError(
@@ -101,5 +107,5 @@ def cut_spans(
             f"{panel.time(end):%Y-%m-%d %H:%M} UTC. Ingest more, shorten the horizon, or move --train-end "
             "and --validation-end."
         )
-    stopping = min(max(share_of(train, validation, 0.5), train + 1), validation - 1)
+    stopping = min(max(step_at_share(train, validation, 0.5), train + 1), validation - 1)
     return Spans(start, train, stopping, validation, end)

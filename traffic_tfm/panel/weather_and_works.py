@@ -18,7 +18,8 @@ KEY = ["series", "step", "known_from"]
 def _known_ahead(
     series: NDArray[np.integer], rows: pd.DataFrame, columns: list[str], grid: Grid, has_source: bool
 ) -> KnownAhead:
-    keys, values = torch.tensor(rows[KEY].to_numpy(np.int64)), torch.tensor(rows[columns].to_numpy(np.float32))
+    keys = torch.tensor(rows[KEY].to_numpy(np.int64))
+    values = torch.tensor(rows[columns].to_numpy(np.float32))
     return KnownAhead.of(torch.tensor(series).long(), keys, values, grid.steps, has_source)
 
 
@@ -52,9 +53,8 @@ def weather_on_grid(
     parts = [observed.assign(known_from=observed["over"])]
     source: WeatherAhead = "none"
     if ahead:
-        covered = observed[["station", "step"]].merge(
-            forecasts[["station", "step"]].drop_duplicates(), how="left", indicator=True
-        )
+        forecast_steps = forecasts[["station", "step"]].drop_duplicates()
+        covered = observed[["station", "step"]].merge(forecast_steps, how="left", indicator=True)
         stand_ins = observed[(covered["_merge"] == "left_only").to_numpy()]
         parts += [forecasts.assign(known_from=forecasts["issued"]), stand_ins.assign(known_from=0)]
         source = "observed" if len(stand_ins) else "forecast"
@@ -74,21 +74,20 @@ def _choose_stations(
     First comes a station with the segment's own id, then the three nearest, then one without a position.
     """
     positions = cartesian_m(stations["longitude"], stations["latitude"])
-    placed = np.flatnonzero(np.isfinite(positions).all(1))
+    with_position = np.flatnonzero(np.isfinite(positions).all(1))
     chosen = np.full((len(segment_ids), 5), -1)
     chosen[:, 0] = stations.index.get_indexer(segment_ids)
-    if len(placed):
+    if len(with_position):
         located = np.isfinite(centres_m[:, 0])
-        middle = centres_m[located].mean(0) if located.any() else positions[placed].mean(0)
-        nearest = KDTree(positions[placed]).query(np.where(located[:, None], centres_m, middle), k=3)[1]
-        chosen[:, 1:4] = np.append(placed, -1)[nearest]
-    anywhere = np.flatnonzero(~np.isfinite(positions).all(1) & ~stations.index.isin(segment_ids))
-    chosen[:, 4] = anywhere[0] if len(anywhere) else -1
+        middle = centres_m[located].mean(0) if located.any() else positions[with_position].mean(0)
+        nearest = KDTree(positions[with_position]).query(np.where(located[:, None], centres_m, middle), k=3)[1]
+        chosen[:, 1:4] = np.append(with_position, -1)[nearest]
+    without_position = np.flatnonzero(~np.isfinite(positions).all(1) & ~stations.index.isin(segment_ids))
+    chosen[:, 4] = without_position[0] if len(without_position) else -1
     distinct, series = np.unique(chosen, axis=0, return_inverse=True)
     number, rank = np.nonzero(distinct >= 0)
-    return series.ravel(), pd.DataFrame(
-        {"series": number, "rank": rank, "station": stations.index[distinct[number, rank]]}
-    )
+    ranked = pd.DataFrame({"series": number, "rank": rank, "station": stations.index[distinct[number, rank]]})
+    return series.ravel(), ranked
 
 
 def works_on_grid(events: pd.DataFrame, segment_ids: "pd.Index[str]", grid: Grid, has_source: bool) -> KnownAhead:
@@ -100,5 +99,6 @@ def works_on_grid(events: pd.DataFrame, segment_ids: "pd.Index[str]", grid: Grid
     stop = np.nan_to_num(np.ceil(grid.position(events["end"])), nan=grid.steps)
     rows = grid.spread(rows, first, np.where(segment >= 0, stop, first)).sort_values("known_from", kind="stable")
     rows["impact"] = rows.groupby(["series", "step"])["impact"].cummax().to_numpy()
-    everyone = np.arange(len(segment_ids))
-    return _known_ahead(np.where(np.isin(everyone, segment), everyone, -1), rows, ["impact"], grid, has_source)
+    all_segments = np.arange(len(segment_ids))
+    series = np.where(np.isin(all_segments, segment), all_segments, -1)  # segments without events share one
+    return _known_ahead(series, rows, ["impact"], grid, has_source)

@@ -77,12 +77,12 @@ class Window:
     def newest(self) -> tuple[Tensor, Tensor]:
         """B, N each: the last reading, NaN without a recent one, and how many steps are missing since."""
         place = torch.arange(RECENT_STEPS, device=self.recent.device, dtype=self.recent.dtype)[:, None]
-        last = (self.recent * 0 + place).nan_to_num(0).amax(1).long()
+        last = (self.recent * 0 + place).nan_to_num(0).amax(1).long()  # times zero keeps only the NaNs
         return self.recent.gather(1, last[:, None])[:, 0], RECENT_STEPS - 1 - last
 
 
 def rain_mm_per_h(rates: Tensor) -> Tensor:
-    """From channels that start with WEATHER_RATES. Precipitation includes the snow's water."""
+    """Takes channels that start with WEATHER_RATES, and subtracts the snow's water from the precipitation."""
     return (rates[..., 0] - rates[..., 1] / SNOW_CM_PER_MM).clamp_min(0)
 
 
@@ -101,11 +101,14 @@ class Windows:
     """Cuts windows from a panel on demand, on the panel's device."""
 
     def __init__(self, panel: Panel, level: Level) -> None:
-        self.panel, self.level = panel, level
-        self.steps, device = len(panel.values), panel.values.device
+        self.panel = panel
+        self.level = level
+        self.steps = len(panel.values)
+        device = panel.values.device
         # A tile's readings lie side by side, so that a window is a set of row copies. Step -1 is all missing.
         self._by_tile = torch.empty(len(panel.tiles), self.steps + 1, panel.tiles.shape[1], device=device)
-        self._by_tile[:, 0], steps_at_once = math.nan, 1 + 1_000_000 // panel.tiles.numel()
+        self._by_tile[:, 0] = math.nan
+        steps_at_once = 1 + 1_000_000 // panel.tiles.numel()
         for first in range(0, self.steps, steps_at_once):
             steps = slice(first, first + steps_at_once)
             self._by_tile[:, 1:][:, steps] = self._tiled(panel.values[steps])
@@ -118,21 +121,21 @@ class Windows:
         self._scale_sample = torch.cat([sample.unique().to(device), self._recent[-BINS:]])
 
     def with_days(self, day_kind: Tensor, day_flags: Tensor) -> "Windows":
-        """The same readings, not copied, under another calendar."""
+        """Returns windows with another calendar. They share these readings, which are not copied."""
         other = copy.copy(self)
         other.panel = replace(self.panel, day_kind=day_kind, day_flags=day_flags)
         other._alike = other._alike_days()
         return other
 
     def with_level(self, level: Level) -> "Windows":
-        """The same readings, not copied, for another model."""
+        """Returns windows for another model's level. They share these readings, which are not copied."""
         other = copy.copy(self)
         other.level = level
         return other
 
     def _alike_days(self) -> Tensor:
         steps = torch.arange(self.steps, device=self.panel.values.device)
-        return _first(self.panel.earlier, self._is_alike(steps), ALIKE_DAYS)
+        return _first_wanted(self.panel.earlier, self._is_alike(steps), ALIKE_DAYS)
 
     def cut(self, origins: Tensor, tiles: Tensor) -> Window:
         """The inputs for each pair of an origin (a step of the panel) and a tile."""
@@ -141,10 +144,9 @@ class Windows:
         bin_ends = origins[:, None] + self._bin_ends
         alike_past = self._alike[past.clamp_min(0)].mT  # step 0 has no earlier days
         lags, lag_range = self._lags(origins, ahead, tiles)
-        mean, spread, reporting = self._scale(origins, tiles)
-        known_past, known = self.known(origins, torch.cat([bin_ends, ahead], 1), tiles).tensor_split(
-            [bin_ends.shape[1]], 1
-        )
+        mean, spread, reporting = self._mean_spread_and_reporting(origins, tiles)
+        all_known = self.known(origins, torch.cat([bin_ends, ahead], 1), tiles)
+        known_past, known = all_known.tensor_split([bin_ends.shape[1]], 1)
         return Window(
             recent=self._read(past, tiles),
             usual=_mean(self._read(alike_past, tiles)),
@@ -168,19 +170,17 @@ class Windows:
         return self._read(ahead.masked_fill(ahead >= stop, -1), tiles)
 
     def write(self, steps: Tensor, segments: Tensor, values: Tensor) -> None:
-        """Changes readings, in the panel too. The three are taken side by side."""
+        """Sets the reading of `segments[i]` at `steps[i]` to `values[i]`, here and in the panel."""
         self.panel.values[steps, segments] = values
         changed = steps.unique()
         self._by_tile[:, changed + 1] = self._tiled(self.panel.values[changed])
 
     def _tiled(self, values: Tensor) -> Tensor:
         """Step, segment -> tile, step, place."""
-        padded, tiles = F.pad(values, (1, 0), value=math.nan), self.panel.tiles  # a place of -1 takes the padding
-        return (
-            padded.gather(1, (tiles + 1).flatten().expand(len(values), -1))
-            .view(len(values), *tiles.shape)
-            .transpose(0, 1)
-        )
+        tiles = self.panel.tiles
+        padded = F.pad(values, (1, 0), value=math.nan)  # a place of -1 takes the padding
+        columns = (tiles + 1).flatten().expand(len(values), -1)
+        return padded.gather(1, columns).view(len(values), *tiles.shape).transpose(0, 1)
 
     def known(self, origins: Tensor, steps: Tensor, tiles: Tensor) -> Tensor:
         """B, steps, N, KNOWN: weather and works at `steps`, as known at the origin."""
@@ -198,19 +198,23 @@ class Windows:
         return torch.cat([channels[name] for name in KNOWN], -1)
 
     def _read(self, steps: Tensor, tiles: Tensor) -> Tensor:
-        rows = steps.clamp_min(-1) + 1 + tiles.view(-1, *[1] * (steps.ndim - 1)) * (self.steps + 1)
+        """The readings at `steps` (B, ...) in each pair's tile, as (B, ..., N). A negative step gives NaN."""
+        tile_starts = tiles.view(-1, *[1] * (steps.ndim - 1)) * (self.steps + 1)
+        rows = steps.clamp_min(-1) + 1 + tile_starts
         return self._by_tile.flatten(0, 1).index_select(0, rows.flatten()).view(*steps.shape, -1)
 
     def _is_alike(self, steps: Tensor) -> Tensor:
-        earlier, kind = self.panel.earlier[steps], self.panel.day_kind
+        """For each step and each earlier day, whether that day is of the same kind as the step's."""
+        earlier = self.panel.earlier[steps]
+        kind = self.panel.day_kind
         return (earlier >= 0) & (kind[earlier] == kind[steps][..., None])
 
     def _lags(self, origins: Tensor, ahead: Tensor, tiles: Tensor) -> tuple[Tensor, Tensor]:
         earlier = self.panel.earlier[ahead]  # B, H, days
         before = earlier < origins[:, None, None]
-        alike = self._read(_first(earlier, before & self._is_alike(ahead), ALIKE_DAYS).mT, tiles)
-        weekly = self._read(_first(earlier[..., 6::7], before[..., 6::7], WEEKS).mT, tiles)
-        last_day = self._read(_first(earlier, before, 1)[..., 0], tiles)
+        alike = self._read(_first_wanted(earlier, before & self._is_alike(ahead), ALIKE_DAYS).mT, tiles)
+        weekly = self._read(_first_wanted(earlier[..., 6::7], before[..., 6::7], WEEKS).mT, tiles)
+        last_day = self._read(_first_wanted(earlier, before, 1)[..., 0], tiles)
         low, alike_median, high = _quantiles(alike, (0.2, 0.5, 0.8))
         [weekly_median] = _quantiles(weekly, (0.5,))
         lags = {
@@ -223,7 +227,7 @@ class Windows:
         }
         return torch.stack([lags[name] for name in LAGS], -1), high - low
 
-    def _scale(self, origins: Tensor, tiles: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _mean_spread_and_reporting(self, origins: Tensor, tiles: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         sample = self._read(origins[:, None] + self._scale_sample, tiles)
         count = _count(sample)
         mean = sample.nansum(1) / count
@@ -243,7 +247,7 @@ def history_steps(task: Task) -> int:
     return (lag_days(task) + replayed_days(task) + 2) * task.steps_per_day + RECENT_STEPS
 
 
-def _first(steps: Tensor, wanted: Tensor, count: int) -> Tensor:
+def _first_wanted(steps: Tensor, wanted: Tensor, count: int) -> Tensor:
     """The first `count` wanted steps along the last axis, padded with -1."""
     place = (wanted.cumsum(-1) * wanted).clamp_max(count + 1)
     return steps.new_full((*steps.shape[:-1], count + 2), -1).scatter_(-1, place, steps)[..., 1:-1]
@@ -264,16 +268,21 @@ def _mean(values: Tensor) -> Tensor:
 
 def _quantiles(values: Tensor, levels: tuple[float, ...]) -> list[Tensor]:
     """Interpolated, so the median of an even count is the mean of the middle two."""
-    ordered, size = values.nan_to_num(math.inf), values.shape[1]
+    ordered = values.nan_to_num(math.inf)
+    size = values.shape[1]
     for turn in range(size):  # odd-even transposition sort
         left, right = ordered[:, turn % 2 : size - 1 : 2], ordered[:, turn % 2 + 1 :: 2]
         smaller = torch.minimum(left, right)
         right.copy_(torch.maximum(left, right))
         left.copy_(smaller)
-    top = (_count(values)[:, None] - 1).clamp_min(0)
-    places = [top * level for level in levels]
+    last_rank = (_count(values)[:, None] - 1).clamp_min(0)
     # With no reading both ends are infinite, and the result is NaN.
-    return [ordered.gather(1, p.long()).lerp(ordered.gather(1, p.ceil().long()), p.frac())[:, 0] for p in places]
+    quantiles = []
+    for level in levels:
+        rank = last_rank * level
+        below, above = ordered.gather(1, rank.long()), ordered.gather(1, rank.ceil().long())
+        quantiles.append(below.lerp(above, rank.frac())[:, 0])
+    return quantiles
 
 
 def reference_levels(panel: Panel, origin: int, segments: Tensor) -> Tensor:
@@ -283,6 +292,6 @@ def reference_levels(panel: Panel, origin: int, segments: Tensor) -> Tensor:
     """
     steps = torch.linspace(origin - SCALE_DAYS * panel.task.steps_per_day, origin - 1, SCALE_SAMPLES).long().unique()
     sample = panel.values[steps[steps >= 0]].T[segments].contiguous()
-    top = (_count(sample) - 1).clamp_min(0) * (0.15 if panel.task.measure == "travel_time" else 0.85)
+    rank = (_count(sample) - 1).clamp_min(0) * (0.15 if panel.task.measure == "travel_time" else 0.85)
     sample.numpy().sort()  # in place; NaN comes last
-    return sample.gather(1, top.round().long()[:, None])[:, 0]
+    return sample.gather(1, rank.round().long()[:, None])[:, 0]
