@@ -21,8 +21,9 @@ class Scorer:
         self._sums: dict[tuple[str, str], Tensor] = defaultdict(lambda: torch.zeros((), dtype=torch.float64))
 
     def add(self, forecasts: dict[str, Tensor], actual: Tensor, slices: dict[str, Tensor]) -> None:
-        """Quantiles (R, H, Q) or points (R, H) by forecaster, the readings (R, H), and a mask (R, H) for each slice."""
-        seen, actual = actual.isfinite(), actual.nan_to_num()
+        """Each forecast is quantiles (R, H, Q) or points (R, H). `actual` and each slice's mask are (R, H)."""
+        seen = actual.isfinite()
+        actual = actual.nan_to_num()
         masks = torch.stack([mask & seen for mask in slices.values()]).permute(2, 0, 1).double()  # H, slice, R
         for name, forecast in forecasts.items():
             if not forecast.isfinite().all():
@@ -47,14 +48,17 @@ class Scorer:
 
 
 def terms(forecast: Tensor, actual: Tensor) -> Tensor:
-    """(..., SUMS) for quantiles; points have only the first four."""
-    error = actual - (forecast[..., MEDIAN] if forecast.ndim > actual.ndim else forecast)
-    each = [torch.ones_like(error), error.abs(), error.square(), actual]
-    if forecast.ndim > actual.ndim:
+    """What each reading adds to the SUMS, along a new last axis. A point forecast has only the first four."""
+    has_quantiles = forecast.ndim > actual.ndim
+    error = actual - (forecast[..., MEDIAN] if has_quantiles else forecast)
+    columns = [torch.ones_like(error), error.abs(), error.square(), actual]
+    if has_quantiles:
         errors = actual[..., None] - forecast
-        each.append((errors * (errors.new_tensor(QUANTILES) - (errors < 0).float())).mean(-1))
-        each += [((errors[..., low] >= 0) & (errors[..., high] <= 0)).float() for low, high in ((1, 3), (0, 4))]
-    return torch.stack(each, -1)
+        pinball = (errors * (errors.new_tensor(QUANTILES) - (errors < 0).float())).mean(-1)
+        inside_80 = (errors[..., 1] >= 0) & (errors[..., 3] <= 0)
+        inside_90 = (errors[..., 0] >= 0) & (errors[..., 4] <= 0)
+        columns += [pinball, inside_80.float(), inside_90.float()]
+    return torch.stack(columns, -1)
 
 
 def _metrics(sums: Mapping[tuple[str, Any], Tensor], names: list[str]) -> pd.DataFrame:

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from traffic_tfm.evaluation.evaluate import Scores
 
-WORST = 15
+WORST_SHOWN = 15
 
 
 def error_map(scores: Scores, segments: gpd.GeoDataFrame) -> dict[str, Figure]:
@@ -24,9 +24,8 @@ def error_map(scores: Scores, segments: gpd.GeoDataFrame) -> dict[str, Figure]:
         return {}
     west, south, east, north = shown.total_bounds
     lines = shown.geom_type == "LineString"  # each direction moves to its own side of the road
-    shown.loc[lines, "geometry"] = shapely.offset_curve(
-        shown.geometry[lines].to_numpy(), -max(east - west, north - south) / 180
-    )
+    offset = max(east - west, north - south) / 180
+    shown.loc[lines, "geometry"] = shapely.offset_curve(shown.geometry[lines].to_numpy(), -offset)
     figure = Figure((11, 5), layout="constrained")
     styles = {
         "MAE": {"column": "mae", "cmap": "viridis_r"},
@@ -52,24 +51,27 @@ def error_map(scores: Scores, segments: gpd.GeoDataFrame) -> dict[str, Figure]:
 
 def render(title: str, facts: list[str], scores: Scores, plots: dict[str, Figure], segments: pd.DataFrame) -> str:
     def picture(figure: Figure) -> str:
-        figure.savefig(content := io.BytesIO(), format="png")
+        content = io.BytesIO()
+        figure.savefig(content, format="png")
         return base64.b64encode(content.getvalue()).decode()
 
-    def beside_baselines(table: pd.DataFrame) -> pd.DataFrame:
-        own, errors = table.xs("model", level="forecaster"), table["mae"].unstack("forecaster")
-        return own.join(errors.drop(columns="model")).assign(skill=lambda t: 1 - t["mae"] / t["weekly_profile"])
+    def with_baselines(table: pd.DataFrame) -> pd.DataFrame:
+        model_scores = table.xs("model", level="forecaster")
+        baseline_maes = table["mae"].unstack("forecaster").drop(columns="model")
+        joined = model_scores.join(baseline_maes)
+        return joined.assign(skill=1 - joined["mae"] / joined["weekly_profile"])
 
-    leads, names = beside_baselines(scores.by_lead), segments.set_index("segment_id")["name"].dropna()
-    template: jinja2.Template = jinja2.Template(
-        Path(__file__).with_name("report.html").read_text("utf-8"), autoescape=True
-    )
+    leads = with_baselines(scores.by_lead)
+    names = segments.set_index("segment_id")["name"].dropna()
+    source = Path(__file__).with_name("report.html").read_text("utf-8")
+    template: jinja2.Template = jinja2.Template(source, autoescape=True)
     return template.render(
         title=title,
         facts=facts,
-        slices=beside_baselines(scores.by_slice).to_dict("index"),
+        slices=with_baselines(scores.by_slice).to_dict("index"),
         leads=leads.iloc[:: math.ceil(len(leads) / 24)].to_dict("index"),
-        worst=scores.by_segment.nlargest(WORST, "mae").to_dict("index"),
-        least_skill=scores.by_segment.nsmallest(WORST, "skill").to_dict("index"),
+        worst=scores.by_segment.nlargest(WORST_SHOWN, "mae").to_dict("index"),
+        least_skill=scores.by_segment.nsmallest(WORST_SHOWN, "skill").to_dict("index"),
         names=names.to_dict(),
         pictures={name: picture(figure) for name, figure in plots.items()},
     )

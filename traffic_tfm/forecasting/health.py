@@ -47,7 +47,9 @@ def _suspect(window: Window, measure: str) -> Tensor:
     enough = recent.isfinite().sum(1) >= 2 * steps // 3
     highest = recent.nan_to_num(-math.inf).amax(1)
     expected = usual.where(recent.isfinite(), math.nan)
-    varies = expected.nan_to_num(-math.inf).amax(1) > expected.nan_to_num(math.inf).amin(1)
-    frozen = (highest == recent.nan_to_num(math.inf).amin(1)) & varies & (highest >= (20 if is_count else 1))
-    silent = (highest < 0.05 * expected.nanmean(1)) & (expected.nanmean(1) >= 10)
+    lowest = recent.nan_to_num(math.inf).amin(1)
+    usually_varies = expected.nan_to_num(-math.inf).amax(1) > expected.nan_to_num(math.inf).amin(1)
+    frozen = (highest == lowest) & usually_varies & (highest >= (20 if is_count else 1))
+    usual_mean = expected.nanmean(1)
+    silent = (highest < 0.05 * usual_mean) & (usual_mean >= 10)
     return enough & (frozen | silent)

@@ -36,7 +36,7 @@ class Model:
     skill: float = 0.0  # the share by which it beat the weekly profile there
 
     def __call__(self, window: Window) -> Tensor:
-        """Before calibration."""
+        """Returns the quantiles (B, H, N, Q) before calibration."""
         with torch.inference_mode():
             quantiles: Tensor = (self.network or BASELINES[self.version])(window)
         return quantiles
@@ -47,7 +47,9 @@ class Model:
 
     @property
     def ceiling(self) -> float:
-        return (1 if self.unit == "fraction" else 100) if self.lineage.task.measure == "occupancy" else math.inf
+        if self.lineage.task.measure != "occupancy":
+            return math.inf
+        return 1 if self.unit == "fraction" else 100
 
     @property
     def uses_future_weather(self) -> bool:
@@ -80,10 +82,11 @@ class Model:
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
             "factors": None if self.factors is None else self.factors.tolist(),
         }
-        for name, content in (("weights.safetensors", weights), ("model.json", json.dumps(card, indent=1).encode())):
-            if content:
-                with replacing(folder / name) as part:
-                    part.write_bytes(content)
+        if weights:
+            with replacing(folder / "weights.safetensors") as part:
+                part.write_bytes(weights)
+        with replacing(folder / "model.json") as part:
+            part.write_bytes(json.dumps(card, indent=1).encode())
 
     @classmethod
     def load(cls, folder: Path) -> "Model":
@@ -99,9 +102,10 @@ class Model:
                 weights = (folder / "weights.safetensors").read_bytes()
             if hashlib.sha256(weights).hexdigest() != card["weights_sha256"]:
                 raise ValueError("its weights have changed")
-            network = card["network"] and load_network(ModelConfig(**card["network"]), load(weights))
-            factors = card["factors"] and torch.tensor(card["factors"])
-            lineage, level = Lineage.parse(card["lineage"]), Level(**card["level"])
+            network = load_network(ModelConfig(**card["network"]), load(weights)) if card["network"] else None
+            factors = torch.tensor(card["factors"]) if card["factors"] else None
+            lineage = Lineage.parse(card["lineage"])
+            level = Level(**card["level"])
             return cls(card["version"], lineage, level, card["unit"], network, factors, card["skill"])
         except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
             raise DamagedModelError(

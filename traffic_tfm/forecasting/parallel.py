@@ -1,4 +1,4 @@
-"""Runs batches side by side.
+"""Runs batches in parallel.
 
 The model's operations are small, so a thread for each batch beats several for each operation.
 """
@@ -24,7 +24,7 @@ def _threads() -> int:
 
 
 def side_by_side(work: Callable[[A], B], items: Sequence[A]) -> Iterator[B]:
-    """As `map`, a few items ahead of the reader."""
+    """Like `map`, but in threads that work a few items ahead of the caller. Results keep their order."""
     threads = _threads()
     workers = min(threads, len(items), MAX_WORKERS)
     if workers < 2:

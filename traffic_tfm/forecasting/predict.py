@@ -42,7 +42,7 @@ class Request:
 
     @classmethod
     def everything(cls, panel: Panel, origins: Tensor, max_rows: int | None = None) -> "Request":
-        """With `max_rows`, a fixed random sample of the pairs."""
+        """Asks for every segment at every origin. With `max_rows`, it takes a fixed random sample of the pairs."""
         pairs = torch.arange(len(origins) * len(panel.tiles))
         if max_rows:
             sample = torch.randperm(len(pairs), generator=torch.Generator().manual_seed(0))
@@ -52,7 +52,7 @@ class Request:
 
     @classmethod
     def of(cls, panel: Panel, origins: Tensor, segment_ids: Iterable[str]) -> "Request":
-        """One row for each origin and segment id, taken side by side."""
+        """Asks for the forecast of the i-th segment id from the i-th origin."""
         ids = pd.Index(list(segment_ids), dtype="str")
         segments = pd.Index(panel.segment_ids).get_indexer(ids)
         if (segments < 0).any():
@@ -60,7 +60,8 @@ class Request:
                 f"No {panel.task.measure} readings for segment {some(map(repr, ids[segments < 0].unique()))}. "
                 f"Ids are text, such as {some(map(repr, panel.segment_ids), 3)}."
             )
-        tile, place = panel.core.nonzero()[panel.tiles[panel.core].argsort()][segments].T
+        tile_and_place = panel.core.nonzero()[panel.tiles[panel.core].argsort()]  # by segment
+        tile, place = tile_and_place[segments].T
         pairs, pair = (origins * len(panel.tiles) + tile).unique(return_inverse=True)
         wanted = torch.zeros(len(pairs), panel.tiles.shape[1], dtype=torch.bool)
         wanted[pair, place] = True
@@ -104,8 +105,10 @@ def predict(
 
     def batch(pairs: slice) -> Batch:
         part = request[pairs]
-        window, members = windows.cut(part.origins, part.tiles), panel.tiles[part.tiles]
-        window = alter(window, members) if alter else window
+        window = windows.cut(part.origins, part.tiles)
+        members = panel.tiles[part.tiles]
+        if alter:
+            window = alter(window, members)
         pair, place = part.wanted.nonzero().T
         quantiles = model(window)[pair, :, place]
         if not quantiles.sum().isfinite():
@@ -134,7 +137,8 @@ def to_frame(
     parts = [(b.origin, b.segment, b.quantiles, b.degraded, b.rows(b.window.weekly_profile())) for b in batches]
     origin, segment, quantiles, flags, profile = (torch.cat(part) for part in zip(*parts, strict=True))
     extra = (extra or {}) | ({"weekly_profile": profile} if with_profile else {})
-    order, horizon = (origin * len(panel.segment_ids) + segment).argsort(), panel.task.horizon
+    order = (origin * len(panel.segment_ids) + segment).argsort()
+    horizon = panel.task.horizon
     numbers = dict(zip(QUANTILE_NAMES, quantiles.unbind(-1), strict=True)) | extra
     reasons = pd.Index([health.reasons_text(bits) for bits in range(1 << len(health.REASONS))])
     columns = {

@@ -33,14 +33,14 @@ class _Replay(NamedTuple):
 
 @dataclass
 class RecentErrors:
-    """For one model and one set of segments. It may outlive a panel, if it is told what changed."""
+    """Serves one model and one set of segments. To use it with a newer panel, call `forget` with what changed."""
 
     model: Model
     _replays: dict[int, _Replay] = field(default_factory=dict)
     _factors: dict[int, Tensor] = field(default_factory=dict)
 
     def factors(self, windows: Windows, origins: Tensor) -> Tensor:
-        """Origin, H, Q."""
+        """Returns the calibration factors (origin, H, Q) of each origin's day."""
         days, place = (windows.panel.time_s(origins) // DAY_S).unique(return_inverse=True)
         for day in days.tolist():
             if day not in self._factors:
@@ -48,21 +48,22 @@ class RecentErrors:
         return torch.stack([self._factors[day] for day in days.tolist()])[place]
 
     def forget(self, changed_s: float) -> None:
-        """Inputs changed from this instant on."""
-        day = changed_s // DAY_S if math.isfinite(changed_s) else changed_s
-        self._replays = {known: replay for known, replay in self._replays.items() if known < day}
-        self._factors = {known: factors for known, factors in self._factors.items() if known <= day}
+        """Drops what depends on inputs from `changed_s` on. Minus infinity drops everything."""
+        changed_day = changed_s // DAY_S if math.isfinite(changed_s) else changed_s
+        self._replays = {day: replay for day, replay in self._replays.items() if day < changed_day}
+        self._factors = {day: factors for day, factors in self._factors.items() if day <= changed_day}
 
     def _fit(self, windows: Windows, today: int) -> Tensor:
-        panel, first = windows.panel, self.model.factors
-        assert first is not None
+        panel = windows.panel
+        from_training = self.model.factors
+        assert from_training is not None
         days = range(today - replayed_days(panel.task), today)
         new = [day for day in days if day not in self._replays]
         replays = self._replays | dict(zip(new, side_by_side(partial(self._replay, windows), new), strict=True))
         self._replays = {day: replays[day] for day in days}
         origins_s, quantiles, segments = map(torch.cat, zip(*self._replays.values(), strict=True))
         if not len(segments):
-            return first
+            return from_training
         steps = ((origins_s - panel.start_s) // panel.task.step_s)[:, None] + torch.arange(panel.task.horizon)
         is_over = panel.time_s(steps + 1) <= today * DAY_S
         actual = panel.values[steps.where(is_over, 0), segments[:, None]].where(is_over, math.nan)
@@ -70,7 +71,7 @@ class RecentErrors:
         seen = actual.isfinite()
         share_of_days = len((origins_s[seen.any(1)] // DAY_S).unique()) / len(days)
         trust = share_of_days * (seen.sum(0) / ENOUGH_READINGS).clamp_max(1)
-        return first.lerp(fit_factors(conformity(quantiles, actual)), trust[:, None])
+        return from_training.lerp(fit_factors(conformity(quantiles, actual)), trust[:, None])
 
     def _replay(self, windows: Windows, day: int) -> _Replay:
         """Origins are spread evenly over the day. Those that the model trained on would flatter it."""
@@ -78,10 +79,12 @@ class RecentErrors:
         tile_count, places = panel.tiles.shape
         count = min(max(ROWS_PER_DAY // places, MIN_ORIGINS_PER_DAY), task.steps_per_day * tile_count)
         random = torch.Generator().manual_seed(day % 2**32)
-        within = ((torch.arange(count) + torch.rand(1, generator=random)) / count * task.steps_per_day).long()
-        origins = within.clamp_max(task.steps_per_day - 1) - (panel.start_s - day * DAY_S) // task.step_s
+        share_of_day = (torch.arange(count) + torch.rand(1, generator=random)) / count
+        step_of_day = (share_of_day * task.steps_per_day).long().clamp_max(task.steps_per_day - 1)
+        origins = step_of_day - (panel.start_s - day * DAY_S) // task.step_s
         tiles = torch.randperm(tile_count, generator=random)[torch.arange(count) % tile_count]
-        unseen = origins >= max(panel.step_at(datetime.fromisoformat(self.model.lineage.train_end)), 0)
+        train_end = panel.step_at(datetime.fromisoformat(self.model.lineage.train_end))
+        unseen = origins >= max(train_end, 0)
         origins, tiles = origins[unseen], tiles[unseen]
         if not len(origins):
             return _Replay(origins, torch.empty(0, *self.model.shape), tiles)
