@@ -29,7 +29,8 @@ class TrafficTransformer(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.config, width, patch = config, config.width, config.patch
+        self.config = config
+        width, patch = config.width, config.patch
         self.embed_past = nn.ModuleList(nn.Linear(inputs.width("past"), width) for _ in range(ENCODER_TOKENS))
         self.embed_static = nn.Linear(inputs.width("static"), width)
         self.embed_calendar = nn.Linear(inputs.width("clock") + patch * len(DAY_FLAGS), width)
@@ -56,18 +57,19 @@ class TrafficTransformer(nn.Module):
         else:
             previous = by_token(scale(teacher, window)[..., None], self.config.patch)[..., 0].roll(1, 0)
         previous[0] = features.last[..., None]
-        decoded = self.decode(queries + self._fed_back(previous), memory)
+        decoded = self.decode(queries + self._feedback_embedding(previous), memory)
         return self._in_units(self.head(decoded, features.usual, features.anchors, features.lateness), window)
 
     def step_by_step(self, window: Window) -> Tensor:
         """B, H, N, Q, feeding each token's median to the next, with a key-value cache."""
         features = make_features(window, self.config)
         memory, queries = self.encode(features)
-        caches = [LayerCache(own=[], memory=[]) for _ in self.decoder]
-        previous, tokens = features.last[None, ..., None].expand(-1, -1, -1, self.config.patch), []
+        caches = [LayerCache(decoded=[], memory=[]) for _ in self.decoder]
+        previous = features.last[None, ..., None].expand(-1, -1, -1, self.config.patch)
+        tokens = []
         floor = (-window.mean / window.spread)[..., None]
         for query, usual, anchors in zip(queries, features.usual, features.anchors, strict=True):
-            decoded = self.decode(query + self._fed_back(previous), memory, caches)
+            decoded = self.decode(query + self._feedback_embedding(previous), memory, caches)
             tokens.append(self.head(decoded, usual[None], anchors[None], features.lateness))
             previous = tokens[-1][..., MEDIAN].maximum(floor).clamp(-LIMIT, LIMIT)
         return self._in_units(torch.cat(tokens), window)
@@ -99,7 +101,7 @@ class TrafficTransformer(nn.Module):
         self.embed_calendar.weight[:, inputs.width("clock") :] = 0
         self.embed_static.weight[:, len(inputs.RATIO_STEPS) :] = 0
 
-    def _fed_back(self, previous: Tensor) -> Tensor:
+    def _feedback_embedding(self, previous: Tensor) -> Tensor:
         shown = previous.isfinite().float().mean(-1, keepdim=True)
         return self.embed_previous(torch.cat([previous.nan_to_num(), shown], -1))
 
@@ -133,9 +135,10 @@ class DecoderLayer(nn.Module):
         self.around_masked, self.around_cross, self.around_feed_forward = (Residual(config) for _ in range(3))
 
     def forward(self, y: Tensor, memory: Tensor, cache: "LayerCache | None") -> Tensor:
-        own, crossed = (cache.own, cache.memory) if cache else (None, None)
-        y = self.around_masked(y, lambda h: self.masked(h, h, causal=cache is None, cache=own))
-        y = self.around_cross(y, lambda h: self.cross(h, None if crossed else memory, cache=crossed))
+        decoded_cache, memory_cache = (cache.decoded, cache.memory) if cache else (None, None)
+        source = None if memory_cache else memory  # only the first token projects the memory
+        y = self.around_masked(y, lambda h: self.masked(h, h, causal=cache is None, cache=decoded_cache))
+        y = self.around_cross(y, lambda h: self.cross(h, source, cache=memory_cache))
         return self.around_feed_forward(y, self.feed_forward)
 
 
@@ -158,7 +161,7 @@ KeyValues = list[tuple[Tensor, Tensor]]
 
 @dataclass(frozen=True)
 class LayerCache:
-    own: KeyValues  # of the tokens decoded so far
+    decoded: KeyValues  # of the tokens decoded so far
     memory: KeyValues  # of the encoder's output
 
 
@@ -167,7 +170,8 @@ class MultiHeadAttention(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.heads, width = config.heads, config.width
+        self.heads = config.heads
+        width = config.width
         self.query, self.key, self.value, self.out = (nn.Linear(width, width, bias=False) for _ in range(4))
 
     def forward(
@@ -179,10 +183,11 @@ class MultiHeadAttention(nn.Module):
         cache: KeyValues | None = None,
     ) -> Tensor:
         """`source` is added to `cache`, and may be None once the cache holds all of it."""
-        known = [] if cache is None else cache
+        pairs = [] if cache is None else cache
         if source is not None:
-            known.append((self._by_head(self.key(source)), self._by_head(self.value(source))))
-        k, v = known[0] if len(known) == 1 else map(torch.cat, zip(*known, strict=True))
+            pairs.append((self._by_head(self.key(source)), self._by_head(self.value(source))))
+        keys, values = zip(*pairs, strict=True)
+        k, v = pairs[0] if len(pairs) == 1 else (torch.cat(keys), torch.cat(values))
         return self.out(attend(self._by_head(self.query(x)), k, v, causal, bias).reshape(x.shape))
 
     def weights(self, x: Tensor, source: Tensor, bias: Tensor | None) -> Tensor:
@@ -202,8 +207,8 @@ def attend(q: Tensor, k: Tensor, v: Tensor, causal: bool, bias: Tensor | None) -
         if causal:
             scores = scores + scores.new_full((len(q), len(k)), -math.inf).triu(1)[..., None, None]
         return (scores.softmax(1)[..., None] * v).sum(1)
-    parts = zip(*(h.permute(1, 2, 0, 3).split(32_768) for h in (q, k, v)), strict=True)  # CUDA's batch limit is 65,535
-    out = [F.scaled_dot_product_attention(q, k, v, bias, is_causal=causal) for q, k, v in parts]
+    qs, ks, vs = (h.permute(1, 2, 0, 3).split(32_768) for h in (q, k, v))  # CUDA's batch limit is 65,535
+    out = [F.scaled_dot_product_attention(q, k, v, bias, is_causal=causal) for q, k, v in zip(qs, ks, vs, strict=True)]
     return torch.cat(out).permute(2, 0, 1, 3)
 
 

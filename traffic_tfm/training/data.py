@@ -42,45 +42,46 @@ class PairsModule(LightningDataModule):
         self.pairs_per_batch = max(1, round(rows_per_batch / panel.tiles.shape[1]))
         self.budget = budget
         self._options = options
-        self._tiles = len(panel.tiles)
+        self._tile_count = len(panel.tiles)
         has_reading = panel.readings_per_step > 0
         self._train_origins = _origins(has_reading, spans.start + 1, spans.train_end)
-        self._pairs = len(self._train_origins) * self._tiles
+        self._pair_count = len(self._train_origins) * self._tile_count
         if budget.by_clock:
-            batches_per_pass = self._pairs / self.pairs_per_batch / options.processes
+            batches_per_pass = self._pair_count / self.pairs_per_batch / options.processes
             budget.steps = max(MIN_STEPS, round(MAX_PASSES * batches_per_pass))
         stopping = _origins(has_reading, spans.train_end, spans.stopping_end)
-        pairs = len(stopping) * self._tiles
+        pairs = len(stopping) * self._tile_count
         # Validation gets about a fiftieth of the time, supposing 20 steps a second.
         expected_steps = min(budget.steps, 20 * budget.seconds) if budget.by_clock else budget.steps
         wanted = int(min(max(expected_steps / 150, 6), 60)) * self.pairs_per_batch
         chosen = torch.randperm(pairs, generator=torch.Generator().manual_seed(0))[:wanted]
         batches = chosen.split(2 * self.pairs_per_batch)
-        self._validation = [(stopping[batch // self._tiles], batch % self._tiles) for batch in batches]
+        self._validation = [(stopping[batch // self._tile_count], batch % self._tile_count) for batch in batches]
 
     def train_dataloader(self) -> "_Epoch":
         return _Epoch(self)
 
-    def val_dataloader(self) -> "_Fixed":
-        return _Fixed(self._validation)
+    def val_dataloader(self) -> "_FixedBatches":
+        return _FixedBatches(self._validation)
 
     def draw(self) -> Pairs:
         """Every device draws the same distinct pairs for a step, and takes its own share of them."""
         assert self.trainer
         wanted = self.pairs_per_batch * self.trainer.world_size
-        draw = random.Random(f"{self._options.seed} {self.budget.done}")
-        drawn = (draw.sample if wanted <= self._pairs else draw.choices)(range(self._pairs), k=wanted)
+        generator = random.Random(f"{self._options.seed} {self.budget.done}")
+        pick = generator.sample if wanted <= self._pair_count else generator.choices
+        drawn = pick(range(self._pair_count), k=wanted)
         pairs = torch.tensor(drawn[self.trainer.global_rank :: self.trainer.world_size])
-        return self._train_origins[pairs // self._tiles], pairs % self._tiles
+        return self._train_origins[pairs // self._tile_count], pairs % self._tile_count
 
-    def agree(self, seconds: float) -> float:
+    def longest_time(self, seconds: float) -> float:
+        """Returns the largest `seconds` of all devices. Every device must call it."""
         assert self.trainer
-        strategy = self.trainer.strategy
         if self.trainer.world_size == 1:
             return seconds
-        return float(
-            strategy.reduce(torch.tensor(seconds, dtype=torch.float64, device=strategy.root_device), reduce_op="max")
-        )
+        strategy = self.trainer.strategy
+        on_device = torch.tensor(seconds, dtype=torch.float64, device=strategy.root_device)
+        return float(strategy.reduce(on_device, reduce_op="max"))
 
 
 class _Epoch:
@@ -89,13 +90,14 @@ class _Epoch:
 
     def __iter__(self) -> Iterator[Pairs]:
         budget = self._data.budget
-        until = min(1.0, (math.floor(budget.progress * CHECKS + 1e-9) + 1) / CHECKS)
-        while budget.progress < until:
-            budget.count_step(self._data.agree)
+        checks_done = math.floor(budget.progress * CHECKS + 1e-9)
+        next_check = min(1.0, (checks_done + 1) / CHECKS)
+        while budget.progress < next_check:
+            budget.count_step(self._data.longest_time)
             yield self._data.draw()
 
 
-class _Fixed:
+class _FixedBatches:
     """Lightning would take a plain list for several loaders."""
 
     def __init__(self, batches: list[Pairs]) -> None:

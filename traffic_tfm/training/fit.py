@@ -53,12 +53,15 @@ def fit(
     else:
         budget = Budget(seconds=options.max_time_s or (TUNING_SECONDS if start else DEFAULT_SECONDS))
     rate = options.learning_rate or LEARNING_RATES[network.config.size]
-    rate *= REFRESH_RATE_SHARE if options.same_roads else 1
+    if options.same_roads:
+        rate *= REFRESH_RATE_SHARE
     panel = in_groups(panel)
     # A long horizon has more targets in a row, and needs its time for steps.
     rows = (GPU_ROWS if gpu else CPU_ROWS) // min(max(network.config.decoder_tokens // 4, 1), 4)
     data = PairsModule(panel, spans, rows, options, budget)
-    module, best = ForecastModule(network, panel, spans, budget, rate, options.seed), KeepBest(budget, on_progress)
+    module = ForecastModule(network, panel, spans, budget, rate, options.seed)
+    best = KeepBest(budget, on_progress)
+    saving = [Checkpoint(checkpoint, best)] if checkpoint else []
     for library in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(library).setLevel(logging.WARNING)
     with warnings.catch_warnings():
@@ -70,7 +73,7 @@ def fit(
             strategy="ddp" if options.processes > 1 else "auto",
             precision="bf16-mixed" if gpu and torch.cuda.is_bf16_supported(including_emulation=False) else "32-true",
             max_epochs=-1,
-            callbacks=[best, *([Checkpoint(checkpoint, best)] if checkpoint else []), StopOnSigterm()],
+            callbacks=[best, *saving, StopOnSigterm()],
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
@@ -97,11 +100,12 @@ def fit(
 
 
 def _network(
-    panel: Panel, spans: Spans, options: FitOptions, usual_size: str, start: Fitted | None
+    panel: Panel, spans: Spans, options: FitOptions, default_size: str, start: Fitted | None
 ) -> TrafficTransformer:
-    level, horizon = Level.of(panel.values[spans.start : spans.train_end]), panel.task.horizon
+    level = Level.of(panel.values[spans.start : spans.train_end])
+    horizon = panel.task.horizon
     if not start:
-        config = ModelConfig.sized(options.size or usual_size, horizon, level.mean, level.spread)
+        config = ModelConfig.sized(options.size or default_size, horizon, level.mean, level.spread)
         return TrafficTransformer(options.applied_to(config))
     if not options.can_start_from(start.config):
         raise InputError(

@@ -61,22 +61,25 @@ class Lineage:
 
 
 def _seen(panel: Panel, spans: Spans) -> dict[str, float]:
-    span = spans.start, spans.train_end
-    rates = panel.weather.within(*span) if panel.weather_ahead != "none" else panel.weather.values[:0]
-    impacts = panel.works.within(*span, in_advance=True)[:, 0]
-    with_readings = panel.flag("holiday")[slice(*span)] & (panel.readings_per_step[slice(*span)] > 0)
+    start, stop = spans.start, spans.train_end
+    rates = panel.weather.within(start, stop) if panel.weather_ahead != "none" else panel.weather.values[:0]
+    impacts = panel.works.within(start, stop, in_advance=True)[:, 0]
+    holidays_with_readings = panel.flag("holiday")[start:stop] & (panel.readings_per_step[start:stop] > 0)
     shown = {
         "rain": rain_mm_per_h(rates),
         "snow": rates[:, 1],
         "works": impacts[impacts < 1],
         "closures": impacts.floor(),
-        "holidays": with_readings,
+        "holidays": holidays_with_readings,
     }
     return {name: round(float(values.max()), 3) if len(values) else 0.0 for name, values in shown.items()}
 
 
 def starting_from(earlier: Lineage, new: Lineage, options: FitOptions) -> tuple[Lineage, FitOptions]:
-    """Weights that have seen these roads after the new run's training span would flatter every score."""
+    """Returns the lineage and options of a run that starts from the weights of `earlier`.
+
+    Weights that have seen these roads after the new training span are refused, as they would flatter every score.
+    """
     same_roads = not set(earlier.segments).isdisjoint(new.segments)
     if same_roads and (earlier.train_end > new.train_end or earlier.stopping_end > new.stopping_end):
         raise InputError(

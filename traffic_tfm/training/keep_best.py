@@ -12,7 +12,8 @@ from traffic_tfm.training.fitted import Check
 
 # Training stops after this many checks in a row that are clearly worse than the best. A mere plateau goes on,
 # since the falling learning rate usually ends it.
-PATIENCE, CLEARLY_WORSE = 3, 1.01
+PATIENCE = 3
+CLEARLY_WORSE = 1.01
 
 OnProgress = Callable[[float, Check | None], None]
 
@@ -33,10 +34,12 @@ class KeepBest(Callback):
         check = {name: float(value) for name, value in trainer.callback_metrics.items()}
         if "validation_loss" in check:  # an epoch has no steps if it is resumed at its end
             if check["validation_loss"] < self._best_loss():
-                self.weights = {k: v.cpu().clone() for k, v in module.get_submodule("averaged").state_dict().items()}
+                averaged = module.get_submodule("averaged").state_dict()
+                self.weights = {name: weight.cpu().clone() for name, weight in averaged.items()}
             self.curve.append(check | {"step": self.budget.done, "seconds": self.budget.elapsed_s})
             self.on_progress(self.budget.progress, self.curve[-1])
-        worse = [not check["validation_loss"] < CLEARLY_WORSE * self._best_loss() for check in self.curve[-PATIENCE:]]
+        limit = CLEARLY_WORSE * self._best_loss()
+        worse = [not check["validation_loss"] < limit for check in self.curve[-PATIENCE:]]  # NaN counts as worse
         trainer.should_stop = trainer.strategy.broadcast(self.budget.progress >= 1 or sum(worse) == PATIENCE)
 
     def _best_loss(self) -> float:

@@ -41,20 +41,23 @@ def perturb(window: Window) -> Window:
     pairs, segments = window.mean.shape
     is_weather = torch.arange(len(KNOWN), device=window.mean.device) <= KNOWN.index("weather_available")
     shown = ~(chance(0.5, pairs, 1, 1, 1) & is_weather)
-    late = (24 ** torch.rand_like(window.mean[:, :1]) * chance(0.05, pairs, 1)).floor()
-    dead = RECENT_STEPS ** (1.2 * torch.rand_like(window.mean)) * chance(0.02, pairs, segments)
+    late_steps = (24 ** torch.rand_like(window.mean[:, :1]) * chance(0.05, pairs, 1)).floor()
+    dead_steps = RECENT_STEPS ** (1.2 * torch.rand_like(window.mean)) * chance(0.02, pairs, segments)
     age = torch.arange(RECENT_STEPS, 0, -1, device=window.mean.device)[:, None]
     # A road that is a day old has yesterday as its only lag, and that is of its kind on most days.
-    new, yesterday = chance(0.005, pairs, 1, segments), window.lag("last_day")
+    is_new = chance(0.005, pairs, 1, segments)
+    yesterday = window.lag("last_day")
     alike = yesterday.where(window.lag("last_alike_day") == yesterday, math.nan)
-    few_lags = [yesterday if name == "last_day" else alike if "alike" in name else alike * math.nan for name in LAGS]
+    missing = torch.full_like(yesterday, math.nan)
+    lags_of_new_road = {"last_day": yesterday, "last_alike_day": alike, "alike_mean": alike, "alike_median": alike}
+    few_lags = [lags_of_new_road.get(name, missing) for name in LAGS]
     return replace(
         window,
-        usual=window.usual.masked_fill(new, math.nan),
-        lags=torch.stack(few_lags, -1).where(new[..., None], window.lags),
-        lag_range=window.lag_range.masked_fill(new, 0),
-        reporting=(window.reporting / SCALE_DAYS).where(new[:, 0], window.reporting),
-        recent=window.recent.masked_fill(age <= torch.maximum(late, dead)[:, None], math.nan),
+        usual=window.usual.masked_fill(is_new, math.nan),
+        lags=torch.stack(few_lags, -1).where(is_new[..., None], window.lags),
+        lag_range=window.lag_range.masked_fill(is_new, 0),
+        reporting=(window.reporting / SCALE_DAYS).where(is_new[:, 0], window.reporting),
+        recent=window.recent.masked_fill(age <= torch.maximum(late_steps, dead_steps)[:, None], math.nan),
         spread=window.spread * (0.2 * torch.randn_like(window.spread)).exp(),
         known=window.known * shown,
         known_past=window.known_past * shown,
@@ -68,8 +71,12 @@ class ForecastModule(LightningModule):
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.model, self.averaged = model, copy.deepcopy(model).requires_grad_(False)
-        self._panel, self._spans, self._budget, self._learning_rate = panel, spans, budget, learning_rate
+        self.model = model
+        self.averaged = copy.deepcopy(model).requires_grad_(False)
+        self._panel = panel
+        self._spans = spans
+        self._budget = budget
+        self._learning_rate = learning_rate
         self._seed = seed
         self._level = Level(model.config.level_mean, model.config.level_spread)
         self._weights: list[Tensor] = list(model.parameters())
@@ -114,8 +121,8 @@ class ForecastModule(LightningModule):
     def validation_step(self, batch: Pairs) -> None:
         targets = self._windows.targets(*batch, stop=self._spans.stopping_end)
         quantiles = self.averaged(self._windows.cut(*batch))
-        if readings := int(targets.isfinite().sum()):
+        readings = int(targets.isfinite().sum())
+        if readings:
+            loss = pinball_loss(quantiles, targets)
             mae = (quantiles[..., MEDIAN] - targets).abs().nansum() / readings
-            self.log_dict(
-                {"validation_loss": pinball_loss(quantiles, targets), "validation_mae": mae}, batch_size=readings
-            )
+            self.log_dict({"validation_loss": loss, "validation_mae": mae}, batch_size=readings)

@@ -25,7 +25,8 @@ class Muon(torch.optim.Optimizer):
                 matrices = group["params"]
                 gradient = torch.stack([matrix.grad for matrix in matrices])
                 momentum = self.state[matrices[0]].setdefault("momentum", torch.zeros_like(gradient))
-                update = _orthogonalise(gradient.lerp(momentum.lerp_(gradient, 0.05), 0.95))
+                momentum.lerp_(gradient, 0.05)
+                update = _orthogonalise(gradient.lerp(momentum, 0.95))
                 # This factor gives the update the size of AdamW's, so that one learning rate serves both.
                 size = 0.2 * math.sqrt(max(matrices[0].shape))
                 torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
@@ -39,5 +40,6 @@ def _orthogonalise(matrices: Tensor) -> Tensor:
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-7)
     for _ in range(5):
         gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        x = torch.baddbmm(x, polynomial, x, beta=3.4445)
     return x.mT if tall else x
