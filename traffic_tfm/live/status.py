@@ -15,7 +15,9 @@ def status(workspace: Workspace) -> pd.DataFrame:
     for task in workspace.config.select_tasks():
         readings = workspace.store.readings.summary(task.measure)
         _, run = workspace.store.runs.find(task.name) or (None, None)
-        last, scores = readings["last"].max(), Accuracy.of(workspace, task).overall()
+        scores = Accuracy.of(workspace, task).overall()
+        last = readings["last"].max()
+        feed_age_s = max((clock.now() - last).total_seconds() - workspace.config.step, 0) if len(readings) else None
         rows.append(
             {
                 "task": task.name,
@@ -25,9 +27,7 @@ def status(workspace: Workspace) -> pd.DataFrame:
                 "segments": len(readings),
                 "first_reading": readings["first"].min(),
                 "last_reading": last,
-                "feed_age_s": max((clock.now() - last).total_seconds() - workspace.config.step, 0)
-                if len(readings)
-                else None,
+                "feed_age_s": feed_age_s,
                 "model_version": workspace.serving(task).card().get("version"),
                 "forecast_origin": run.origin if run else pd.NaT,
                 "stale": run.is_stale(task.step_s) if run else None,
@@ -40,5 +40,5 @@ def status(workspace: Workspace) -> pd.DataFrame:
 def report_to_mlflow(workspace: Workspace) -> None:
     failures = {f"failures/{job}": float(count) for job, count in workspace.store.jobs.health()["failures"].items()}
     for name, row in status(workspace).iterrows():
-        own = row[["feed_age_s", *LIVE_SCORES]].dropna().astype(float).to_dict()
-        workspace.tracker.log_live(str(name), {str(metric): value for metric, value in own.items()} | failures)
+        metrics = row[["feed_age_s", *LIVE_SCORES]].dropna().astype(float).to_dict()
+        workspace.tracker.log_live(str(name), {str(metric): value for metric, value in metrics.items()} | failures)

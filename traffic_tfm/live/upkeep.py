@@ -16,21 +16,20 @@ from traffic_tfm.workspace import Workspace
 RECEIPTS_KEPT = pd.Timedelta(days=30)
 COPIES_KEPT_S = 60 * DAY_S  # of models that do not serve, which MLflow still has
 SMALL_RUN_BYTES = 1 << 20  # larger runs keep their own file, which makes one quick to read
-LOCKS = ("ingest", "runs", "scores", "jobs")
 
 
 def compact(workspace: Workspace) -> int:
-    """Returns how many small files were merged. It is safe beside writers and readers."""
-    store, now, merged = workspace.store, clock.now(), 0
+    """Returns how many small files were merged. It is safe to run while others read and write."""
+    store = workspace.store
+    now = clock.now()
     for task in workspace.config.select_tasks():
         serving = workspace.serving(task)
         unused = [copy for copy in serving.copies.registered() if copy.name != serving.name()]
         _remove_old([*unused, *serving.folder.glob("checkpoints/*/")], COPIES_KEPT_S)
         if store.runs.find(task.name):
             score_live(workspace, task)  # before its runs expire
-            store.runs.expire(
-                task.name, now - pd.Timedelta(seconds=task.horizon_s + workspace.config.schedule.keep_runs)
-            )
+            runs_kept = pd.Timedelta(seconds=task.horizon_s + workspace.config.schedule.keep_runs)
+            store.runs.expire(task.name, now - runs_kept)
             with store.lock("scores"):
                 store.scores.fold(task.name)
     store.jobs.expire(now)
@@ -38,21 +37,22 @@ def compact(workspace: Workspace) -> int:
         store.readings.first_and_last.drop_if_ahead()
         store.receipts.delete(f"received < {literal(now.floor('D') - RECEIPTS_KEPT)}")
         _remove_old(list(workspace.folder.glob(".staging-*")), DAY_S)  # of an ingest that was killed
-    inputs = (
-        store.readings.table,
-        store.readings.files,
-        store.readings.lanes,
-        store.rejected,
-        store.receipts,
-        *store.context_tables,
-    )
-    for lock, tables in zip(LOCKS, (inputs, [store.runs.index], [store.scores.table], [store.jobs.table]), strict=True):
+    reading_tables = [store.readings.table, store.readings.files, store.readings.lanes]
+    tables_by_lock = {
+        "ingest": [*reading_tables, store.rejected, store.receipts, *store.context_tables],
+        "runs": [store.runs.index],
+        "scores": [store.scores.table],
+        "jobs": [store.jobs.table],
+    }
+    merged = 0
+    for lock, tables in tables_by_lock.items():
         for table in tables:
             with store.lock(lock):  # a table's version is the next row's sequence, so no commit may come between
                 merged += table.compact()
     with store.lock():
         store.readings.save_summary()
-    for name in (*LOCKS, *(f"job-{job}" for job in store.jobs.health().index)):
+    job_locks = [f"job-{job}" for job in store.jobs.health().index]
+    for name in [*tables_by_lock, *job_locks]:
         lease_table(store.root, name).vacuum()
     with store.lock("runs"):
         return merged + store.runs.rows.compact(SMALL_RUN_BYTES)

@@ -18,19 +18,19 @@ from traffic_tfm.store.tables import literal
 from traffic_tfm.task import CONGESTED_SHARE, MEDIAN, QUANTILE_NAMES, QUANTILES
 
 UNUSUAL_SHARE = 0.3  # of the usual value
-UNUSUAL_FLOOR = 0.15  # of the segment's reference, so that a few cars at night raise no alert
-SURE = 0.99  # five quantiles say little about the far tails
+UNUSUAL_FLOOR = 0.15  # of the segment's free-flow or busy level, so that a few cars at night raise no alert
+MAX_PROBABILITY = 0.99  # five quantiles say little about the far tails
 
 Array = NDArray[np.float64]
 
-OUTSIDE = ["segment_id", "time", "reading", "q05", "q50", "q95", "origin"]
+OUTSIDE_COLUMNS = ["segment_id", "time", "reading", "q05", "q50", "q95", "origin"]
 
 
 @dataclass(frozen=True, repr=False)
 class Alerts(Result):
     info: RunInfo
     ahead: pd.DataFrame  # segment_id, kind, start, peak, probability, forecast, usual, limit, degraded
-    outside_interval: pd.DataFrame  # OUTSIDE, the furthest outside first
+    outside_interval: pd.DataFrame  # OUTSIDE_COLUMNS, the furthest outside first
     step_s: int
     zone: str
 
@@ -52,15 +52,16 @@ def alerts(history: StoredHistory, run: Run, probability: float) -> Alerts:
 
 def _outside_interval(history: StoredHistory) -> pd.DataFrame:
     """The newest whole step's readings that lie outside the 90% interval of the last run before them."""
-    task, runs = history.task, history.store.runs
+    task = history.task
+    runs = history.store.runs
     stop = history.floor(history.until)
     covering = f"origin < {literal(stop)} AND origin >= {literal(stop - task.horizon * history.step)}"
     last = runs.index.read(f"task = {literal(task.name)} AND {covering}").sort_values(["origin", "number"]).tail(1)
     if last.empty:
-        return pd.DataFrame(columns=OUTSIDE)
+        return pd.DataFrame(columns=OUTSIDE_COLUMNS)
     readings = pd.Series(history.values(history.grid(stop - history.step, stop))[0], history.segment_ids)
     rows = runs.rows_at(last, stop - history.step, stop)
-    rows = rows.assign(reading=rows["segment_id"].map(readings), origin=last["origin"].iloc[0])[OUTSIDE]
+    rows = rows.assign(reading=rows["segment_id"].map(readings), origin=last["origin"].iloc[0])[OUTSIDE_COLUMNS]
     numbers = ["reading", "q05", "q50", "q95"]
     rows[numbers] = rows[numbers].astype(float).round(3)
     width = rows["q95"] - rows["q05"] + 1e-9
@@ -74,39 +75,44 @@ def probability_below(quantiles: Array, limit: Array) -> Array:
     left = ((quantiles < limit[..., None]).sum(-1) - 1).clip(0, len(z) - 2)
     low, high = (np.take_along_axis(quantiles, (left + n)[..., None], -1)[..., 0] for n in (0, 1))
     below = ndtr(z[left] + (limit - low) / np.maximum(high - low, 1e-9) * (z[left + 1] - z[left]))
-    return np.asarray(below.clip(1 - SURE, SURE))
+    return np.asarray(below.clip(1 - MAX_PROBABILITY, MAX_PROBABILITY))
 
 
-def congestion(measure: str, quantiles: Array, reference: Array) -> tuple[Array, Array]:
+def congestion(measure: str, quantiles: Array, free_flow: Array) -> tuple[Array, Array]:
     """The limit past which a speed or travel time is congested, and the probability of that."""
-    limit = reference * CONGESTED_SHARE if measure == "speed" else reference / CONGESTED_SHARE
+    limit = free_flow * CONGESTED_SHARE if measure == "speed" else free_flow / CONGESTED_SHARE
     below = probability_below(quantiles, limit)
     return limit, below if measure == "speed" else 1 - below
 
 
 def forecast_alerts(run: Run, probability: float) -> pd.DataFrame:
     """A row for each segment and kind whose chance reaches `probability`: from when, and at its most likely step."""
-    rows, shape = run.rows, (-1, run.steps)
+    rows = run.rows
+    measure = run.info.measure
+    shape = (-1, run.steps)
     quantiles = rows[list(QUANTILE_NAMES)].to_numpy().reshape(*shape, len(QUANTILES))
-    usual, reference = (run.beside[name].to_numpy().reshape(shape) for name in ("weekly_profile", "reference"))
+    usual = run.beside["weekly_profile"].to_numpy().reshape(shape)
+    free_flow_or_busy = run.beside["reference"].to_numpy().reshape(shape)
     closed = run.closed.to_numpy().reshape(shape)
-    unknown = rows["degraded"].str.contains("no_history|suspect_sensor").to_numpy().reshape(shape)
-    margin = np.fmax(UNUSUAL_SHARE * usual, UNUSUAL_FLOOR * reference).clip(3 if run.info.measure == "volume" else 0)
+    unreliable = rows["degraded"].str.contains("no_history|suspect_sensor").to_numpy().reshape(shape)
+    margin = np.fmax(UNUSUAL_SHARE * usual, UNUSUAL_FLOOR * free_flow_or_busy).clip(3 if measure == "volume" else 0)
     chances = {
         "below_usual": (usual - margin, probability_below(quantiles, usual - margin)),
         "above_usual": (usual + margin, 1 - probability_below(quantiles, usual + margin)),
     }
-    if run.info.measure in ("speed", "travel_time"):
-        del chances["above_usual" if run.info.measure == "speed" else "below_usual"]  # a faster road needs no action
-        chances["congested"] = congestion(run.info.measure, quantiles, reference)
-    chances = {kind: (limit, np.nan_to_num(chance) * ~(closed | unknown)) for kind, (limit, chance) in chances.items()}
+    if measure in ("speed", "travel_time"):
+        del chances["above_usual" if measure == "speed" else "below_usual"]  # a faster road needs no action
+        chances["congested"] = congestion(measure, quantiles, free_flow_or_busy)
+    chances = {
+        kind: (limit, np.nan_to_num(chance) * ~(closed | unreliable)) for kind, (limit, chance) in chances.items()
+    }
     chances["closed"] = np.full(closed.shape, np.nan), closed.astype(float)
     parts = []
     for kind, (limit, chance) in chances.items():
         [segments] = np.nonzero((chance >= probability).any(1))
         first = segments * run.steps + (chance[segments] >= probability).argmax(1)
         peak = segments * run.steps + chance[segments].argmax(1)
-        found = {
+        columns = {
             "segment_id": rows["segment_id"].array[peak],
             "kind": kind,
             "start": rows["time"].array[first],
@@ -117,7 +123,6 @@ def forecast_alerts(run: Run, probability: float) -> pd.DataFrame:
             "limit": limit.ravel()[peak].round(3),
             "degraded": rows["degraded"].array[peak],
         }
-        parts.append(pd.DataFrame(found))
-    return pd.concat(parts).sort_values(
-        ["probability", "start", "segment_id"], ascending=[False, True, True], ignore_index=True
-    )
+        parts.append(pd.DataFrame(columns))
+    table = pd.concat(parts)
+    return table.sort_values(["probability", "start", "segment_id"], ascending=[False, True, True], ignore_index=True)

@@ -5,18 +5,19 @@ import torch
 
 from traffic_tfm.forecasting.outlook import Outlook
 from traffic_tfm.instants import as_times
-from traffic_tfm.panel.day_flags import DAY_FLAGS
 from traffic_tfm.panel.windows import KNOWN, rain_mm_per_h
 
 
 def context_of(outlook: Outlook, segment_id: str) -> pd.DataFrame:
     """By step, before the origin and after it: readings, the weekly profile, rain, works and holidays."""
-    windows, request = outlook.windows, outlook.request([segment_id])
-    panel, place = windows.panel, int(request.wanted[0].nonzero())
+    windows = outlook.windows
+    panel = windows.panel
+    request = outlook.request([segment_id])
+    place = int(request.wanted[0].nonzero())
     horizon = panel.task.horizon
     # Two horizons if they fit in a week, and about 36 steps where the horizon is short.
-    back = max(min(2, 7 * panel.task.steps_per_day // horizon), min(36 // horizon, 12), 1)
-    origins = request.origins + horizon * torch.arange(-back, 1)
+    horizons_back = max(min(2, 7 * panel.task.steps_per_day // horizon), min(36 // horizon, 12), 1)
+    origins = request.origins + horizon * torch.arange(-horizons_back, 1)
     steps = (origins[:, None] + torch.arange(horizon)).flatten()
     known = windows.known(request.origins, steps[None], request.tiles)[0, :, place]
     profile = windows.cut(origins, request.tiles.expand(len(origins))).weekly_profile()
@@ -27,5 +28,5 @@ def context_of(outlook: Outlook, segment_id: str) -> pd.DataFrame:
         "works": known[:, KNOWN.index("works")],
     }
     numbers = {name: values.double().round(decimals=3).numpy() for name, values in columns.items()}
-    holiday = panel.day_flags[steps, DAY_FLAGS.index("holiday")].numpy()
+    holiday = panel.flag("holiday")[steps].numpy()
     return pd.DataFrame({"time": as_times(panel.time_s(steps).numpy()), **numbers, "holiday": holiday})

@@ -14,32 +14,36 @@ from traffic_tfm.task import MEDIAN
 
 
 def effects(model: Model, window: Window, without_holidays: Window, place: int) -> dict[str, Tensor]:
-    """H each: the `forecast`, and by how much it would be lower without each input. The window has one tile.
+    """Returns the `forecast` (H) at `place` in a window of one tile, and how much lower it is without each input.
 
     Inputs interact, so the effects need not add up to anything.
     """
-    own = torch.arange(window.mean.shape[1]) == place
+    is_target = torch.arange(window.mean.shape[1]) == place
     as_usual = first_finite(window.usual, window.recent).where(window.recent.isfinite(), torch.nan)
     flat = window.mean[:, None]
+    departure_only = (window.recent - as_usual + flat).clamp_min(0)  # how far readings are from usual, around the mean
 
     variants = {
         "forecast": window,
-        "recent_traffic": replace(window, recent=as_usual.where(own, window.recent)),
+        "recent_traffic": replace(window, recent=as_usual.where(is_target, window.recent)),
         "weekly_pattern": replace(
             window,
-            lags=flat[..., None].where(own[:, None], window.lags),
-            lag_range=window.lag_range * ~own,
-            usual=flat.where(own, window.usual),
-            recent=(window.recent - as_usual + flat).clamp_min(0).where(own, window.recent),  # its departure stays
+            lags=flat[..., None].where(is_target[:, None], window.lags),
+            lag_range=window.lag_range * ~is_target,
+            usual=flat.where(is_target, window.usual),
+            recent=departure_only.where(is_target, window.recent),
         ),
         "weather": window.without(*KNOWN[: KNOWN.index("weather_available")]),
         "holiday": without_holidays,
         "works": window.without("works", "closed"),
-        "neighbours": replace(window, recent=window.recent.where(own, as_usual)),
+        "neighbours": replace(window, recent=window.recent.where(is_target, as_usual)),
     }
-    together = Window(*(torch.cat([getattr(v, field.name) for v in variants.values()]) for field in fields(Window)))
-    medians = model(together)[:, :, place, MEDIAN]
-    return dict(zip(variants, [medians[0], *(medians[0] - medians[1:])], strict=True))
+    stacked = {
+        field.name: torch.cat([getattr(variant, field.name) for variant in variants.values()])
+        for field in fields(Window)
+    }
+    medians = model(Window(**stacked))[:, :, place, MEDIAN]
+    return dict(zip(variants, medians[0] - medians, strict=True)) | {"forecast": medians[0]}
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ def attention(network: TrafficTransformer, window: Window, place: int) -> Attent
     over_history: list[Tensor] = []
     over_segments: list[Tensor] = []
 
-    def note(module: nn.Module, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+    def record_weights(module: nn.Module, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
         assert isinstance(module, MultiHeadAttention)
         weights = module.weights(arguments[0], arguments[1], options.get("bias")).mean(1)  # batch, queries, keys
         if "bias" in options:
@@ -66,7 +70,7 @@ def attention(network: TrafficTransformer, window: Window, place: int) -> Attent
     watched = [layer.get_submodule("across_segments") for layer in network.encoder]
     watched += [layer.get_submodule("cross") for layer in network.decoder]
     for module in watched:
-        module.register_forward_pre_hook(note, with_kwargs=True)
+        module.register_forward_pre_hook(record_weights, with_kwargs=True)
     with torch.inference_mode():
         network(window)
     return Attention(torch.stack(over_history).mean(0), torch.stack(over_segments).mean(0))

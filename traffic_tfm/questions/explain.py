@@ -37,11 +37,8 @@ class Explanation(Result):
     zone: str
 
     def as_dict(self) -> dict[str, Any]:
-        about = {
-            name: getattr(self, name)
-            for name in ("segment_id", "task", "unit", "model_version", "degraded", "never_seen")
-        }
-        return about | {
+        names = ("segment_id", "task", "unit", "model_version", "degraded", "never_seen")
+        return {name: getattr(self, name) for name in names} | {
             "origin": self.origin.isoformat(),
             "times": [time.isoformat() for time in self.effects.index],
             "forecast": self.effects["forecast"].tolist(),
@@ -63,12 +60,15 @@ class Explanation(Result):
             lines.append(f"Training never showed {' or '.join(self.never_seen)}, so the model cannot tell that effect.")
         for name, weights in (("history", self.history_attention), ("segments", self.segment_attention)):
             if weights:
-                lines.append(f"Attention over {name}: " + ", ".join(f"{k} {share:.0%}" for k, share in weights.items()))
+                shares = ", ".join(f"{part} {share:.0%}" for part, share in weights.items())
+                lines.append(f"Attention over {name}: {shares}")
         return [*lines, ATTENTION_NOTE]
 
 
 def explain(outlook: LiveOutlook, segment_id: str) -> Explanation:
-    model, panel, request = outlook.model, outlook.windows.panel, outlook.request([segment_id])
+    model = outlook.model
+    panel = outlook.windows.panel
+    request = outlook.request([segment_id])
     place = int(request.wanted[0].nonzero())
     [batch] = outlook.predict(request)
     no_holidays = outlook.with_calendar(replace(outlook.recent.calendar, with_holidays=False))
@@ -102,23 +102,22 @@ def _token_names(step_s: int) -> list[str]:
     return [f"{near} to {far} ago" for far, near in pairwise(reaches)] + [f"the last {reaches[-1]}"]
 
 
-def log_explanation(workspace: Workspace, found: Explanation) -> None:
+def log_explanation(workspace: Workspace, explanation: Explanation) -> None:
     from traffic_tfm.evaluation.plots import bars
 
     parts: dict[str, dict[Any, float]] = {
-        f"Mean effect ({found.unit})": found.effects.drop(columns="forecast").mean().to_dict(),
-        "Attention over history (not cause)": found.history_attention,
-        "Attention over segments (not cause)": found.segment_attention,
+        f"Mean effect ({explanation.unit})": explanation.effects.drop(columns="forecast").mean().to_dict(),
+        "Attention over history (not cause)": explanation.history_attention,
+        "Attention over segments (not cause)": explanation.segment_attention,
     }
+    tags = {"task": explanation.task, "model_version": explanation.model_version}
     try:
-        with workspace.tracker.run(
-            f"explain {found.task}", {"task": found.task, "model_version": found.model_version}
-        ) as run:
-            run.client.log_dict(run.id, found.as_dict(), "explanation.json")
+        with workspace.tracker.run(f"explain {explanation.task}", tags) as run:
+            run.client.log_dict(run.id, explanation.as_dict(), "explanation.json")
             run.client.log_figure(run.id, bars(parts), "plots/explanation.png")
     except UnavailableError as error:
         say(f"{error} The explanation is not logged.")
 
 
 def _rounded(values: Tensor) -> list[float]:
-    return [round(value, 3) + 0.0 for value in values.tolist()]
+    return [round(value, 3) + 0.0 for value in values.tolist()]  # adding zero turns -0 into 0

@@ -76,7 +76,10 @@ class Router:
                 f'Routes need the unit. Add units = {{ {info.measure} = "{example}" }} under [[observations]], '
                 "ingest, and forecast again."
             )
-        self.roads, self.origin, self._step_s, self._steps = roads, info.origin, step_s, run.steps
+        self.roads = roads
+        self.origin = info.origin
+        self._step_s = step_s
+        self._steps = run.steps
         place = pd.Index(run.rows["segment_id"][:: run.steps]).get_indexer(roads.ids)
         values = run.rows[["q10", "q50", "q90"]].to_numpy().reshape(-1, run.steps, 3)[place]
         if info.measure == "speed":
@@ -85,12 +88,12 @@ class Router:
             self._seconds = values * SECONDS[info.unit]
         self.end = self.origin + pd.Timedelta(seconds=run.steps * step_s)
         self._has_forecast = place >= 0
-        self._info, self._zone = info, zone
+        self._info = info
+        self._zone = zone
         self._degraded = run.rows["degraded"].to_numpy().reshape(-1, run.steps)[place]
         closed = run.closed.to_numpy().reshape(-1, run.steps)[place]
-        self._cost: list[list[float]] = np.where(
-            closed | (place < 0)[:, None], math.inf, self._seconds[..., 1]
-        ).tolist()
+        impassable = closed | ~self._has_forecast[:, None]
+        self._cost: list[list[float]] = np.where(impassable, math.inf, self._seconds[..., 1]).tolist()
 
     def trip(
         self,
@@ -123,28 +126,31 @@ class Router:
 
     def fastest(self, start: Point, end: Point, departure: pd.Timestamp, avoid: Sequence[str] = ()) -> Trip:
         """Dijkstra's search, with each road's cost taken at the time when it is entered."""
-        leaves, goals = self._offset_s(departure), dict(self.roads.near(end, self._has_forecast))
-        # An entry: when, which road (-1 for the goal), at what share of its length, and after which part.
-        queue = [(leaves, road, share, -1) for road, share in self.roads.near(start, self._has_forecast)]
+        departure_s = self._offset_s(departure)
+        goals = dict(self.roads.near(end, self._has_forecast))
+        # An entry holds a time, a road (-1 for the goal), a share of its length, and the previous part in `driven`.
+        queue = [(departure_s, road, share, -1) for road, share in self.roads.near(start, self._has_forecast)]
         driven: list[tuple[Part, int]] = []
-        entered, last = set(), self._steps - 1
-        if unknown := [name for name in avoid if name not in self.roads.ids]:
+        entered = set()
+        last_step = self._steps - 1
+        unknown = [name for name in avoid if name not in self.roads.ids]
+        if unknown:
             raise NotFoundError(f"Segment {unknown[0]!r} cannot be avoided, as it has no line. Check its id.")
-        barred = {self.roads.ids.get_loc(name) for name in avoid}
+        avoided = {self.roads.ids.get_loc(name) for name in avoid}
         heapq.heapify(queue)
         while queue:
             now, road, share, before = heapq.heappop(queue)
             if road < 0:
-                return self._trip(_unwound(driven, before), departure)
+                return self._trip(_trace_back(driven, before), departure)
             if not share:  # a road that was joined part of the way along may be needed again from its start
                 if road in entered:
                     continue
                 entered.add(road)
-            cost = math.inf if road in barred else self._cost[road][min(int(now // self._step_s), last)]
-            for leave, onward in ((goals.get(road, -1), [-1]), (1.0, self.roads.following[road])):
-                if leave == share or (leave > share and cost < math.inf):
-                    driven.append(((road, share, leave), before))
-                    then = now + cost * (leave - share) if leave > share else now
+            cost = math.inf if road in avoided else self._cost[road][min(int(now // self._step_s), last_step)]
+            for exit_share, onward in ((goals.get(road, -1), [-1]), (1.0, self.roads.following[road])):
+                if exit_share == share or (exit_share > share and cost < math.inf):
+                    driven.append(((road, share, exit_share), before))
+                    then = now + cost * (exit_share - share) if exit_share > share else now
                     for following in onward:
                         if following not in entered:
                             heapq.heappush(queue, (then, following, 0.0, len(driven) - 1))
@@ -160,24 +166,20 @@ class Router:
         return f"the forecast, which runs from {self.origin.isoformat()} to {self.end.isoformat()}"
 
     def _trip(self, parts: list[Part], departure: pd.Timestamp) -> Trip:
-        leaves = now = self._offset_s(departure)
-        parts, legs, ranges = [part for part in parts if part[2] > part[1]], [], [np.zeros(3)]
+        departure_s = now = self._offset_s(departure)
+        parts = [(road, first, last) for road, first, last in parts if last > first]
+        legs = []
+        ranges = [np.zeros(3)]  # each leg's seconds at q10, q50 and q90
         for road, first, last in parts:
             step = min(int(now // self._step_s), self._steps - 1)
             if self._cost[road][step] == math.inf:
                 raise NoRouteError(f"Segment {self.roads.ids[road]!r} is closed when it is reached.")
             ranges.append(self._seconds[road, step] * (last - first))
-            enters = departure + pd.Timedelta(seconds=round(now - leaves))
-            legs.append(
-                (
-                    self.roads.ids[road],
-                    enters,
-                    ranges[-1][1],
-                    self.roads.length_m[road] * (last - first),
-                    self._degraded[road, step],
-                )
-            )
-            now += ranges[-1][1]
+            enters = departure + pd.Timedelta(seconds=round(now - departure_s))
+            seconds = ranges[-1][1]
+            length_m = self.roads.length_m[road] * (last - first)
+            legs.append((self.roads.ids[road], enters, seconds, length_m, self._degraded[road, step]))
+            now += seconds
         if now > self._steps * self._step_s:
             raise InputError(
                 f"The trip goes on past {self._span()}. Leave earlier, or use a task with a longer horizon."
@@ -185,11 +187,11 @@ class Router:
         gaps = np.diff(ranges, axis=1)
         below, above = np.sqrt(self.correlation * gaps.sum(0) ** 2 + (1 - self.correlation) * (gaps**2).sum(0))
         table = pd.DataFrame(legs, columns=["segment_id", "enters", "seconds", "length_m", "degraded"])
-        range_s = now - leaves - below, now - leaves + above
+        range_s = now - departure_s - below, now - departure_s + above
         return Trip(self._info, departure, table, range_s, self.roads.line(parts), self._step_s, self._zone)
 
 
-def _unwound(driven: list[tuple[Part, int]], last: int) -> list[Part]:
+def _trace_back(driven: list[tuple[Part, int]], last: int) -> list[Part]:
     parts = []
     while last >= 0:
         part, last = driven[last]

@@ -68,13 +68,16 @@ class Scenario:
         """A change that cannot reach the forecast is refused, so that it does not pass as having no effect."""
         if self == Scenario():
             raise InputError("The scenario changes nothing. Give it weather, a holiday or works.")
-        first, last = (pd.Timestamp(panel.time(origin + n)).tz_convert(zone) for n in (0, panel.task.horizon - 1))
+        first = pd.Timestamp(panel.time(origin)).tz_convert(zone)
+        last = pd.Timestamp(panel.time(origin + panel.task.horizon - 1)).tz_convert(zone)
         span = f"the forecast, whose steps start from {first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} local time"
         for day in self.holidays:
             if not first.date() <= day <= last.date():
                 raise InputError(f"The holiday {day} lies outside {span}.")
         days = pd.date_range(first, periods=panel.task.horizon, freq=f"{panel.task.step_s}s").date
-        if already := set(days[panel.flag("holiday")[origin : origin + len(days)].numpy()]) & set(self.holidays):
+        is_holiday = panel.flag("holiday")[origin : origin + len(days)].numpy()
+        already = set(days[is_holiday]) & set(self.holidays)
+        if already:
             raise InputError(f"{min(already)} is a holiday already. An explanation shows its effect.")
         for change in filter(None, (self.weather, *self.works)):
             if not _during(change, panel, origin).any():
@@ -82,16 +85,19 @@ class Scenario:
                     f"The scenario's {type(change).__name__.lower()} from {change.start} to {change.end} "
                     f"lies outside {span}."
                 )
-        if unknown := {works.segment_id for works in self.works}.difference(panel.segment_ids):
+        unknown = {works.segment_id for works in self.works}.difference(panel.segment_ids)
+        if unknown:
             raise NotFoundError(f"The works lie on {min(unknown)!r}, which has no {panel.task.measure} readings.")
 
     def apply(self, window: Window, panel: Panel, origin: int, members: Tensor) -> Window:
-        """Weather and works. Holidays change which earlier days are read, so they come in with the panel."""
+        """Puts the weather and works into a window. Holidays are set on the panel, as they change the days it reads."""
         known = window.known.clone()
-        if weather := self.weather:
+        weather = self.weather
+        if weather:
             steps = _during(weather, panel, origin)
             before = known[:, steps]
-            rain, snow = rain_mm_per_h(before), before[..., KNOWN.index("snowfall_cm_per_h")]
+            rain = rain_mm_per_h(before)
+            snow = before[..., KNOWN.index("snowfall_cm_per_h")]
             if weather.rain_mm_per_h is not None:
                 rain = torch.full_like(rain, weather.rain_mm_per_h)
             if weather.snow_cm_per_h is not None:
@@ -99,17 +105,20 @@ class Scenario:
             rates = torch.stack([rain + snow / SNOW_CM_PER_MM, snow, torch.ones_like(rain)], -1)
             known[:, steps, :, : KNOWN.index("works")] = rates
         for works in self.works:
-            hit = (
-                _during(works, panel, origin)[:, None] & (members == panel.segment_ids.index(works.segment_id))[:, None]
-            )
+            is_segment = members == panel.segment_ids.index(works.segment_id)
+            hit = _during(works, panel, origin)[:, None] & is_segment[:, None]
             for name, value in (("works", works.impact), ("closed", float(works.impact == 1))):
                 channel = known[..., KNOWN.index(name)]
                 channel[hit] = channel[hit].clamp_min(value)
         return replace(window, known=known)
 
     def doubts(self, model: Model) -> Iterator[tuple[str | None, str]]:
-        """Where the scenario leaves what training showed: the input, if it was never seen at all, and in words."""
-        seen, impacts = model.seen, [works.impact for works in self.works]
+        """Yields (input, warning) wherever the scenario goes beyond what training showed.
+
+        The input is named only if training never showed it at all, and is None otherwise.
+        """
+        seen = model.seen
+        impacts = [works.impact for works in self.works]
         rain, snow = (self.weather.rain_mm_per_h, self.weather.snow_cm_per_h) if self.weather else (None, None)
         asked = {
             "rain": rain,
@@ -119,13 +128,13 @@ class Scenario:
             "closures": 1 if 1 in impacts else None,
         }
         for name, value in asked.items():
-            if value is not None and not seen.get(name):
+            if value is None:
+                continue
+            most = seen.get(name)
+            if not most:
                 yield name, f"Model {model.version} never saw {name} in training, so it cannot tell the effect."
-            elif value is not None and value > seen[name]:
-                yield (
-                    None,
-                    f"Training showed {name} of {seen[name]:.3g} at most, so the effect of {value:g} is a guess.",
-                )
+            elif value > most:
+                yield None, f"Training showed {name} of {most:.3g} at most, so the effect of {value:g} is a guess."
         if 1 in impacts:
             yield None, "A closure is a rule: the segment is marked closed. The model does not reroute its traffic."
 
@@ -138,9 +147,8 @@ def _parse_day(day: str | date) -> date:
 
 
 def _during(change: Weather | Works, panel: Panel, origin: int) -> Tensor:
-    """H: the steps that it touches."""
+    """H: whether the change touches each step of the forecast."""
     start_s = panel.time_s(origin + torch.arange(panel.task.horizon))
-    begins, ends = (
-        int(time.timestamp()) if time else limit for time, limit in ((change.start, -(2**62)), (change.end, 2**62))
-    )
+    begins = int(change.start.timestamp()) if change.start else -(2**62)
+    ends = int(change.end.timestamp()) if change.end else 2**62
     return (start_s + panel.task.step_s > begins) & (start_s < ends) & (begins < ends)

@@ -23,9 +23,8 @@ class WhatIf(Result):
         return self.run.rows
 
     def parts(self) -> Parts:
-        means = (
-            self.rows.dropna(subset="difference").groupby("segment_id")[["unchanged_q50", "q50", "difference"]].mean()
-        )
+        by_segment = self.rows.dropna(subset="difference").groupby("segment_id")
+        means = by_segment[["unchanged_q50", "q50", "difference"]].mean()
         changed = means.round(2).query("difference != 0").sort_values("difference", key=abs, ascending=False)
         parts: list[str | pd.DataFrame] = []
         if len(means):
@@ -48,11 +47,13 @@ def what_if(outlook: LiveOutlook, scenario: Scenario, segment_ids: Sequence[str]
     batches = outlook.predict(
         outlook.request(segment_ids), alter=lambda window, members: scenario.apply(window, panel, origin, members)
     )
-    rows, doubts = to_frame(model, panel, batches), list(scenario.doubts(model))
+    rows = to_frame(model, panel, batches)
+    doubts = list(scenario.doubts(model))
     unseen = {name for name, _ in doubts if name}
-    local = [works.segment_id for works in scenario.works if ("closures" if works.impact == 1 else "works") in unseen]
-    unknown = rows["segment_id"].isin(local) | bool(unseen - {"works", "closures"})
+    # Unseen works leave only their segment in doubt; unseen weather or holidays leave every segment in doubt.
+    sites = [works.segment_id for works in scenario.works if ("closures" if works.impact == 1 else "works") in unseen]
+    in_doubt = rows["segment_id"].isin(sites) | bool(unseen - {"works", "closures"})
     rows["unchanged_q50"] = unchanged.rows["q50"]
-    rows["difference"] = (rows["q50"] - rows["unchanged_q50"]).round(3).mask(unknown)
-    rows["degraded"] = rows["degraded"].mask(unknown, (rows["degraded"] + ",unseen_input").str.lstrip(","))
+    rows["difference"] = (rows["q50"] - rows["unchanged_q50"]).round(3).mask(in_doubt)
+    rows["degraded"] = rows["degraded"].mask(in_doubt, (rows["degraded"] + ",unseen_input").str.lstrip(","))
     return WhatIf(replace(unchanged, rows=rows), [note for _, note in doubts], bool(unseen))
