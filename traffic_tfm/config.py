@@ -42,12 +42,13 @@ def check_zone(name: str) -> str:
 
 
 def _parse_step(text: str) -> int:
-    check_step(seconds := parse_duration(text))
+    seconds = parse_duration(text)
+    check_step(seconds)
     return seconds
 
 
-def _placed(check: Callable[[Any], T]) -> Callable[[Any], T]:
-    """Pydantic adds the setting's name to a ValueError only."""
+def _as_validator(check: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Turns an InputError into a ValueError, the only kind to which pydantic adds the setting's name."""
 
     def checked(value: Any) -> T:
         try:
@@ -58,16 +59,17 @@ def _placed(check: Callable[[Any], T]) -> Callable[[Any], T]:
     return checked
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-OneOrMore = Annotated[list[T], BeforeValidator(_listed)]
+OneOrMore = Annotated[list[T], BeforeValidator(_as_list)]
 Names = OneOrMore[str]
-Zone = Annotated[str, AfterValidator(_placed(check_zone))]
-Seconds = Annotated[int, BeforeValidator(_placed(parse_duration))]
-Step = Annotated[int, BeforeValidator(_placed(_parse_step))]
+Zone = Annotated[str, AfterValidator(_as_validator(check_zone))]
+Seconds = Annotated[int, BeforeValidator(_as_validator(parse_duration))]
+Step = Annotated[int, BeforeValidator(_as_validator(_parse_step))]
 SafeName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]  # for folders and registered models
+Url = Annotated[str, Field(pattern=r"^https?://(\S*@)?([^/:\s]+|\[[\da-fA-F:]+\])(:\d{1,5})?([/?]\S*)?$")]
 DayKind = Literal["holiday", "school", "special", "working"]
 DateOrder = Literal["day-first", "month-first"]
 
@@ -78,7 +80,9 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_names_only(cls, given: Any) -> Any:
-        for name in given if isinstance(given, dict) else ():
+        if not isinstance(given, dict):
+            return given
+        for name in given:
             if name not in cls.model_fields and name in Config.model_fields:
                 raise ValueError(f"{name!r} belongs at the top of the file. Move it above the first [section].")
             if name not in cls.model_fields:
@@ -91,9 +95,7 @@ class Source(Settings):
 
     paths: Names = []
     exclude: Names = []  # names of files, or patterns
-    url: Annotated[str, Field(pattern=r"^https?://(\S*@)?([^/:\s]+|\[[\da-fA-F:]+\])(:\d{1,5})?([/?]\S*)?$")] | None = (
-        None
-    )
+    url: Url | None = None
     token_variable: str | None = None  # the environment variable with the URL's bearer token
     sheet: str | None = None
     header: list[str] = []
@@ -146,7 +148,9 @@ class ObservationSource(Source):
     @model_validator(mode="before")
     @classmethod
     def _apply_preset(cls, given: Any) -> Any:
-        return PRESETS.get(str(given.get("preset")), {}) | given if isinstance(given, dict) else given
+        if not isinstance(given, dict):
+            return given
+        return PRESETS.get(str(given.get("preset")), {}) | given
 
     @model_validator(mode="after")
     def _wide_layouts_name_their_measure(self) -> Self:
@@ -335,10 +339,12 @@ class Config(Settings):
 
     def model_inputs(self) -> str:
         """The settings that decide what a model is shown, as JSON."""
-        whereabouts = {"__all__": {"paths", "exclude", "url", "token_variable"}}
+        location_fields = {"__all__": {"paths", "exclude", "url", "token_variable"}}
         kinds = ("observations", "weather", "events", "calendars")
         shown = self.model_dump(
-            include={"timezone", "country", *kinds}, exclude=dict.fromkeys(kinds, whereabouts), exclude_defaults=True
+            include={"timezone", "country", *kinds},
+            exclude=dict.fromkeys(kinds, location_fields),
+            exclude_defaults=True,
         )
         return json.dumps(shown, sort_keys=True)
 
@@ -346,7 +352,8 @@ class Config(Settings):
         """The unit of stored values: the first that a source states. Other sources are converted to it."""
         if measure == "volume":
             return "vehicles"
-        return next(filter(None, (getattr(source.units, measure) for source in self.observations)), None)
+        units = (getattr(source.units, measure) for source in self.observations)
+        return next((unit for unit in units if unit), None)
 
     def tidy_source(self) -> ObservationSource:
         """How to read rows in the tidy layout and the project's units."""
@@ -354,7 +361,7 @@ class Config(Settings):
 
 
 def checked_config(settings: dict[str, Any], where: object) -> Config:
-    """`where` starts each message."""
+    """Validates the settings. Each line of the error starts with `where`."""
     try:
         return Config.model_validate(settings)
     except ValidationError as error:
@@ -369,7 +376,8 @@ def parse_config(text: str, where: object = CONFIG_NAME) -> Config:
     config = checked_config(settings, where)
     if not all(source.paths or source.url for source in config.sources):
         raise InputError(f"{where}: a block of files has neither `paths` nor `url`. Add one.")
-    if question := _open_question(text, settings):
+    question = _open_question(text, settings)
+    if question:
         raise InputError(
             f"{where}: TO DECIDE is still open. Fill in this line and remove its #, or delete it:\n{question}"
         )
@@ -380,10 +388,13 @@ def _open_question(text: str, settings: dict[str, Any]) -> str | None:
     """The first line that `init` left to decide, in a block where no such line has been answered."""
     for block in re.split(r"\n\s*\n", text):
         above, _, below = block.partition(TO_DECIDE)
-        questions, heading = dict(re.findall(r"(?m)^(?=# (\w+) = )(.*)", below)), re.findall(r"(?m)^\[\[(\w+)]]", above)
-        given = {name for own in (settings[heading[-1]] if heading else [settings]) for name in own}
-        if questions and given.isdisjoint(questions) and not re.search(r"(?m)^\w+ *=", below):
-            return str(next(iter(questions.values())))
+        questions = re.findall(r"(?m)^(# (\w+) = .*)", below)  # each commented line, and the setting that it names
+        headings = re.findall(r"(?m)^\[\[(\w+)]]", above)
+        tables = settings[headings[-1]] if headings else [settings]
+        given = {name for table in tables for name in table}
+        lines = {name: line for line, name in questions}
+        if lines and given.isdisjoint(lines) and not re.search(r"(?m)^\w+ *=", below):
+            return str(next(iter(lines.values())))
     return None
 
 
@@ -399,8 +410,11 @@ def read_settings(folder: Path) -> str:
 
 def _explain(problem: Any) -> str:
     place = ".".join(str(part) for part in problem["loc"] if isinstance(part, str))
-    later = next((part for part in problem["loc"][1:2] if isinstance(part, int)), 0)
-    place = f"`{place}` (number {later + 1})" if later else place and f"`{place}`"
+    block_index = next((part for part in problem["loc"][1:2] if isinstance(part, int)), 0)
+    if block_index:
+        place = f"`{place}` (number {block_index + 1})"
+    elif place:
+        place = f"`{place}`"
     if problem["type"] == "missing":
         return f"{place} is not set. Add it, or fill in its commented line."
     message = problem["msg"].removeprefix("Value error, ")

@@ -21,8 +21,12 @@ KINDS = ("observations", "segments", "links", "weather", "events", "calendars", 
 def observations(
     store: Store, start: pd.Timestamp | None = None, stop: pd.Timestamp | None = None
 ) -> Iterator[pd.DataFrame]:
-    """By time and segment, in slices, with a column for each measure that the store has."""
-    counts = store.readings.table.query(f"SELECT {', '.join(f'count({name}) AS {name}' for name in VALUES)} FROM t")
+    """Yields the readings in slices, by time and segment, with a column for each measure that the store has.
+
+    The first slice has no rows, so that an empty range still gives the columns.
+    """
+    columns = ", ".join(f"count({name}) AS {name}" for name in VALUES)
+    counts = store.readings.table.query(f"SELECT {columns} FROM t")
     if counts is None:
         raise InputError("The store has no readings. Run `traffic-tfm ingest`.")
     values = [name for name, count in counts.to_pylist()[0].items() if count]
@@ -74,16 +78,14 @@ def export(workspace: Workspace, kind: str, path: Path, task: str | None) -> Non
 
 
 def _export_segments(rows: gpd.GeoDataFrame, path: Path) -> None:
-    if path.suffix.lower() == ".parquet":
+    suffix = path.suffix.lower()
+    if suffix == ".parquet":
         with replacing(path) as part:
             rows.to_parquet(part)
+    elif suffix == ".csv":
+        outputs.write_frame(rows.to_wkt(rounding_precision=-1), path, rows)
     else:
-        flat = (
-            rows.to_wkt(rounding_precision=-1)
-            if path.suffix.lower() == ".csv"
-            else pd.DataFrame(rows.drop(columns="geometry"))
-        )
-        outputs.write_frame(flat, path, rows)
+        outputs.write_frame(pd.DataFrame(rows.drop(columns="geometry")), path, rows)
 
 
 def _export_sequences(workspace: Workspace, path: Path, name: str | None) -> None:

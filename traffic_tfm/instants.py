@@ -24,14 +24,17 @@ def as_seconds(times: Any) -> Seconds:
 
 
 def to_utc(wall: Seconds, offset: Seconds, zone: str) -> tuple[Seconds, Seconds]:
-    """The earlier and the later instant of each stamp. They differ in the hour that autumn repeats,
-    and are NaN in the hour that spring skips."""
+    """Returns the earlier and the later instant that each local stamp can mean. A stamp with an `offset` has one.
+
+    The two differ in the hour that autumn repeats, and are NaN in the hour that spring skips.
+    """
     clock = as_times(wall).tz_localize(None)
-    both = [
+    summer, winter = (
         as_seconds(clock.tz_localize(zone, ambiguous=np.full(len(wall), dst), nonexistent="NaT"))
         for dst in (True, False)
-    ]
-    earlier, later = (np.where(np.isnan(offset), pick(*both), wall - offset) for pick in (np.minimum, np.maximum))
+    )
+    earlier = np.where(np.isnan(offset), np.minimum(summer, winter), wall - offset)
+    later = np.where(np.isnan(offset), np.maximum(summer, winter), wall - offset)
     return earlier, later
 
 

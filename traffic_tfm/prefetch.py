@@ -11,6 +11,9 @@ def prefetched(items: Iterator[T]) -> Iterator[T]:
     """`items` must not yield None."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
+        while True:
+            item = coming.result()
+            if item is None:
+                return
             coming = pool.submit(next, items, None)
             yield item

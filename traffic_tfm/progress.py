@@ -23,13 +23,13 @@ def say(message: str) -> None:
 def bar(description: str, is_long: bool = True) -> Iterator[Callable[[float], None]]:
     """Yields a function that takes the share done. A terminal gets a bar, and a log a line now and then."""
     if not (is_long and (console.is_terminal or console.is_jupyter)):
-        said = time.monotonic()
+        logged_at = time.monotonic()
 
         def log(done: float) -> None:
-            nonlocal said
-            if time.monotonic() - said > LINE_EVERY_S:
+            nonlocal logged_at
+            if time.monotonic() - logged_at > LINE_EVERY_S:
                 say(f"{description}: {done:.0%}")
-                said = time.monotonic()
+                logged_at = time.monotonic()
 
         yield log
         return
@@ -40,8 +40,8 @@ def bar(description: str, is_long: bool = True) -> Iterator[Callable[[float], No
 
 
 def tracked(parts: Sequence[T], description: str) -> Iterator[T]:
-    """Under a bar, unless there is only one."""
-    with bar(description, len(parts) > 1) as advance:
+    """Yields the parts while a progress bar follows them. A single part gets no bar."""
+    with bar(description, len(parts) > 1) as set_share_done:
         for place, part in enumerate(parts):
-            advance(place / len(parts))
+            set_share_done(place / len(parts))
             yield part

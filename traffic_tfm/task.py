@@ -29,7 +29,8 @@ _UNITS = {"s|secs?|seconds?": 1, "m|mins?|minutes?": MINUTE_S, "h|hrs?|hours?": 
 def parse_duration(text: str) -> int:
     """Seconds in a duration such as `90s`, `5min`, `1.5h` or `7d`."""
     for spellings, seconds in _UNITS.items():
-        if match := re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?)\s*(?:{spellings})", str(text).strip().lower()):
+        match = re.fullmatch(rf"(\d{{1,9}}(?:\.\d+)?)\s*(?:{spellings})", str(text).strip().lower())
+        if match:
             return round(float(match[1]) * seconds)
     raise InputError(f"{text!r} is not a duration. Write a number and a unit, such as 30s, 5min, 1h or 7d.")
 
