@@ -19,7 +19,8 @@ from .static_files import PageFiles
 
 def create_app(project: Project, host: str = "127.0.0.1") -> FastAPI:
     """`host` is the address that the server listens on: any but loopback needs the key."""
-    access, replies = Access.on(host), reply_counter()
+    access = Access.on(host)
+    replies = reply_counter()
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

@@ -37,22 +37,24 @@ class EncodedSegments:
         return outputs.to_geojson(self.attributes, self.shapes)
 
     def check(self, segment_ids: Sequence[str]) -> None:
-        if unknown := [name for name in segment_ids if name not in self.shapes]:
+        unknown = [name for name in segment_ids if name not in self.shapes]
+        if unknown:
             raise NotFoundError(f"There is no segment {some(map(repr, unknown))}. GET /v1/segments lists the ids.")
 
     def within(self, bbox: str) -> list[str]:
-        found = self.frame.sindex.query(shapely.box(*schemas.parse_bbox(bbox)), "intersects")
-        return list(self.frame["segment_id"].iloc[np.sort(found)])
+        positions = self.frame.sindex.query(shapely.box(*schemas.parse_bbox(bbox)), "intersects")
+        return list(self.frame["segment_id"].iloc[np.sort(positions)])
 
 
 class EncodedRun:
     def __init__(self, run: Run, task: Task) -> None:
-        self.run, self.task = run, task
+        self.run = run
+        self.task = task
         self.steps = run.steps
         self.places = {name: place for place, name in enumerate(run.rows["segment_id"][:: self.steps].tolist())}
-        self._header = schemas.RunHeader(**vars(run.info), age_s=0, stale=False).model_dump_json(
-            exclude={"age_s", "stale"}
-        )[:-1]
+        header = schemas.RunHeader(**vars(run.info), age_s=0, stale=False)
+        # The object is left open: each reply adds the age, which changes, and its other fields.
+        self._header = header.model_dump_json(exclude={"age_s", "stale"}).removesuffix("}")
         self._origin = run.info.origin.isoformat()
         self._chunks: dict[int, list[bytes]] = {}
 
@@ -63,7 +65,8 @@ class EncodedRun:
         """A segment's rows as JSON objects, joined by commas."""
         chunk, within = divmod(place, CHUNK_SEGMENTS)
         if chunk not in self._chunks:
-            size, steps = CHUNK_SEGMENTS * self.steps, self.steps
+            steps = self.steps
+            size = CHUNK_SEGMENTS * steps
             lines = outputs.to_json(self.run.rows[chunk * size : (chunk + 1) * size], lines=True).encode().splitlines()
             self._chunks[chunk] = [b",".join(lines[first : first + steps]) for first in range(0, len(lines), steps)]
         return self._chunks[chunk][within]
@@ -71,9 +74,8 @@ class EncodedRun:
     @cached_property
     def table(self) -> pd.DataFrame:
         """The rows, with what a GIS styles them by."""
-        rows, step = self.run.rows, pd.Timedelta(seconds=self.task.step_s)
-        return rows.assign(
-            time_end=rows["time"] + step,
+        return self.run.rows.assign(
+            time_end=self.run.rows["time"] + pd.Timedelta(seconds=self.task.step_s),
             weekly_profile=self.run.beside["weekly_profile"],
             closed=self.run.closed,
         )
@@ -93,14 +95,16 @@ class EncodedRun:
         return ",".join([*fields, f'"steps":{self.steps},"step_s":{self.task.step_s}']).encode()
 
     def find(self, segment_ids: Sequence[str]) -> list[int]:
-        if unknown := [name for name in segment_ids if name not in self.places]:
+        unknown = [name for name in segment_ids if name not in self.places]
+        if unknown:
             raise NotFoundError(f"This run has no segment {some(map(repr, unknown))}. GET /v1/segments lists the ids.")
         return [self.places[name] for name in dict.fromkeys(segment_ids)]
 
     def rows(self, places: Sequence[int] | None) -> pd.DataFrame:
         if places is None:
             return self.run.rows
-        return self.run.rows.take((np.array(places, int)[:, None] * self.steps + np.arange(self.steps)).ravel())
+        first_rows = np.array(places, int) * self.steps
+        return self.run.rows.take((first_rows[:, None] + np.arange(self.steps)).ravel())
 
     def headers(self) -> dict[str, str]:
         return {
@@ -111,7 +115,9 @@ class EncodedRun:
         }
 
     def json(self, places: Sequence[int] | None, headers: dict[str, str], more: dict[str, Any] | None = None) -> bytes:
-        rows = list(map(self._encoded, range(len(self.places)) if places is None else places)) or [b""]
+        if places is None:
+            places = range(len(self.places))
+        rows = list(map(self._encoded, places)) if places else [b""]
         fields = f"{json.dumps(more)[1:-1]},".encode() if more else b""
         # One join, since a whole network's rows are hundreds of megabytes.
         rows[0] = b'%s,%s"forecasts":[%s' % (self._head(headers), fields, rows[0])

@@ -34,14 +34,18 @@ class Metrics(Collector):
     replies: Counter
 
     def collect(self) -> Iterator[Metric]:
-        # Prometheus itself sets the label `job`.
-        for table, label, names in ((self.project.status(), "task", BY_TASK), (self.project.jobs(), "name", BY_JOB)):
-            for column, (name, meaning) in names.items():
-                gauge = GaugeMetricFamily(f"traffic_tfm_{name}", meaning, labels=[label])
-                for key, value in table[column].dropna().items():
-                    gauge.add_metric([str(key)], value.timestamp() if isinstance(value, pd.Timestamp) else float(value))
-                yield gauge
+        tasks, jobs = self.project.status(), self.project.jobs()
+        yield from _gauges(tasks, "task", BY_TASK)
+        yield from _gauges(jobs, "name", BY_JOB)  # Prometheus itself sets the label `job`
         yield from self.replies.collect()
+
+
+def _gauges(table: pd.DataFrame, label: str, gauges: dict[str, tuple[str, str]]) -> Iterator[Metric]:
+    for column, (name, meaning) in gauges.items():
+        gauge = GaugeMetricFamily(f"traffic_tfm_{name}", meaning, labels=[label])
+        for key, value in table[column].dropna().items():
+            gauge.add_metric([str(key)], value.timestamp() if isinstance(value, pd.Timestamp) else float(value))
+        yield gauge
 
 
 def reply_counter() -> Counter:

@@ -21,7 +21,7 @@ from traffic_tfm.errors import (
 )
 
 MEDIA_TYPE = "application/problem+json"
-STATUSES = {
+STATUSES = {  # the first class that matches decides
     NotFoundError: 404,
     TooLargeError: 413,
     DamagedModelError: 503,
@@ -57,7 +57,8 @@ def add_problem_handlers(app: FastAPI) -> None:
 
     @app.exception_handler(TrafficError)
     def library_error(request: Request, error: TrafficError) -> JSONResponse:
-        return answer(request, next(status for kind, status in STATUSES.items() if isinstance(error, kind)), str(error))
+        status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
+        return answer(request, status, str(error))
 
     @app.exception_handler(RequestValidationError)
     def invalid_request(request: Request, error: RequestValidationError) -> JSONResponse:

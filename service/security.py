@@ -55,20 +55,25 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        is_write, received = (scope["method"], scope["path"].rstrip("/")) in WRITES, 0
+        is_write = (scope["method"], scope["path"].rstrip("/")) in WRITES
         limit = MAX_WRITE_BYTES if is_write else MAX_BODY_BYTES
+        received = 0
 
-        async def counted() -> Message:  # a body may come in chunks, with no stated length
+        async def receive_within_limit() -> Message:  # a body may come in chunks, with no stated length
             nonlocal received
             message = await receive()
-            if (received := received + len(message.get("body", b""))) > limit:
+            received += len(message.get("body", b""))
+            if received > limit:
                 raise HTTPException(413, _too_large(limit))
             return message
 
-        return await (self._refusal(scope, is_write, limit) or self.app)(scope, counted, send)
+        refusal = self._refusal(scope, is_write, limit)
+        respond = self.app if refusal is None else refusal
+        return await respond(scope, receive_within_limit, send)
 
     def _refusal(self, scope: Scope, is_write: bool, limit: int) -> Response | None:
-        headers, access = Headers(scope=scope), self.access
+        access = self.access
+        headers = Headers(scope=scope)
         host = headers.get("host", "")
         if not access.is_public and not is_loopback(host if host.endswith("]") else host.rsplit(":", 1)[0]):
             return problem(400, "This server answers only to localhost or a loopback address.")

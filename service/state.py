@@ -16,7 +16,8 @@ MAX_BUSY = {"computed": 8, "large": 8, "write": 16}  # requests of a kind in pro
 
 class State:
     def __init__(self, project: Project) -> None:
-        self.project, self.live = project, project.live
+        self.project = project
+        self.live = project.live
         self.busy = dict.fromkeys(MAX_BUSY, 0)
         tasks = project.config.select_tasks()
         self._tasks = {None: tasks[0]} | {task.name: task for task in tasks}
@@ -36,17 +37,18 @@ class State:
     def run(self, task: Task, origin: str | None = None) -> EncodedRun:
         """The newest stored run, or the one for `origin`."""
         run = self.live.cache.stored_run(task, self.project.time(origin, "origin"))
-        for kept in (self._newest_runs.get(task), self._earlier_runs.get(task)):
-            if kept and kept.run is run:
-                return kept
+        for cached in (self._newest_runs.get(task), self._earlier_runs.get(task)):
+            if cached and cached.run is run:
+                return cached
         encoded = EncodedRun(run, task)
-        (self._newest_runs if origin is None else self._earlier_runs)[task] = encoded
+        encoded_runs = self._newest_runs if origin is None else self._earlier_runs
+        encoded_runs[task] = encoded
         return encoded
 
     def run_at_hand(self, task: Task) -> EncodedRun | None:
         """The newest run, if it is in memory. This never waits."""
-        kept = self._newest_runs.get(task)
-        return kept if kept and kept.run is self.live.cache.newest_run_at_hand(task) else None
+        cached = self._newest_runs.get(task)
+        return cached if cached and cached.run is self.live.cache.newest_run_at_hand(task) else None
 
 
 async def _state(request: Request) -> State:
@@ -59,7 +61,10 @@ SharedState = Annotated[State, Depends(_state)]
 
 @contextmanager
 def turn(state: State, kind: str) -> Iterator[None]:
-    """Refuses at once what would only queue. For the event loop, where counting needs no lock."""
+    """Counts a request as in progress, or answers 429 if too many of its kind are.
+
+    Call it on the event loop only, where counting needs no lock.
+    """
     if state.busy[kind] >= MAX_BUSY[kind]:
         raise HTTPException(
             429, f"{MAX_BUSY[kind]} requests like this are in progress. Try again shortly.", {"Retry-After": "1"}

@@ -22,30 +22,28 @@ def _records(rows: pd.DataFrame) -> Any:
     return json.loads(outputs.to_json(rows))
 
 
-def _about_the_run(answer: "Alerts | Trip") -> dict[str, Any]:
+def _run_header(answer: "Alerts | Trip") -> dict[str, Any]:
     return vars(answer.info) | {"age_s": answer.info.age_s(), "stale": answer.info.is_stale(answer.step_s)}
 
 
 @router.get("/explanations", dependencies=[limited("computed")])
 def explanations(state: SharedState, query: Annotated[schemas.SegmentQuery, Query()]) -> schemas.Explanation:
     """How far each kind of input moved one segment's forecast, and where the model's attention lay."""
-    explanation = state.live.explain(
-        state.task(query.task), state.project.time(query.origin, "origin"), query.segment_id
-    )
+    task = state.task(query.task)
+    explanation = state.live.explain(task, state.project.time(query.origin, "origin"), query.segment_id)
     return schemas.Explanation.model_validate(explanation.as_dict())
 
 
 @router.get("/alerts", dependencies=[limited("large")])
 def alerts(state: SharedState, query: Annotated[schemas.AlertQuery, Query()]) -> schemas.Alerts:
     """Segments likely to be congested, far from usual or closed, and readings now outside their interval."""
-    found = state.live.alerts(state.task(query.task), query.probability)
-    tables = {"alerts": found.ahead, "outside_interval": found.outside_interval}
+    answer = state.live.alerts(state.task(query.task), query.probability)
+    tables = {"alerts": answer.ahead, "outside_interval": answer.outside_interval}
     if query.bbox:
         inside = state.segments().within(query.bbox)
         tables = {name: rows[rows["segment_id"].isin(inside)] for name, rows in tables.items()}
-    return schemas.Alerts.model_validate(
-        _about_the_run(found) | {name: _records(rows) for name, rows in tables.items()}
-    )
+    records = {name: _records(rows) for name, rows in tables.items()}
+    return schemas.Alerts.model_validate(_run_header(answer) | records)
 
 
 @router.post("/routes", dependencies=[limited("computed")])
@@ -53,7 +51,7 @@ def routes(state: SharedState, body: schemas.RouteRequest) -> schemas.Route:
     """The fastest route from `start` to `end`, or the time along `segment_ids`, by the newest stored run."""
     departure = state.project.time(body.departure, "departure")
     trip = state.live.router(body.task).trip(body.start, body.end, body.segment_ids, departure, body.avoid)
-    found = {
+    fields = {
         "departure": trip.departure,
         "arrival": trip.arrival,
         "travel_time_s": round(trip.seconds, 1),
@@ -63,4 +61,4 @@ def routes(state: SharedState, body: schemas.RouteRequest) -> schemas.Route:
         "legs": _records(trip.legs.round({"seconds": 1, "length_m": 0})),
         "geometry": shapely.geometry.mapping(trip.line),
     }
-    return schemas.Route.model_validate(_about_the_run(trip) | found)
+    return schemas.Route.model_validate(_run_header(trip) | fields)

@@ -26,15 +26,16 @@ async def _posted_body(
     return PostedBody(await request.body(), ".csv" if media == "text/csv" else ".json", idempotency_key)
 
 
-def _body(row: type[BaseModel]) -> dict[str, Any]:
-    """For the description only: rows are checked one by one, by the readers that check files."""
-    kinds = {"application/json": {"type": "array", "items": row.model_json_schema()}, "text/csv": {"type": "string"}}
-    return {
-        "requestBody": {"required": True, "content": {media: {"schema": schema} for media, schema in kinds.items()}}
+def _openapi_body(row: type[BaseModel]) -> dict[str, Any]:
+    """Describes the body for OpenAPI only. Rows are checked one by one, by the readers that check files."""
+    content = {
+        "application/json": {"schema": {"type": "array", "items": row.model_json_schema()}},
+        "text/csv": {"schema": {"type": "string"}},
     }
+    return {"requestBody": {"required": True, "content": content}}
 
 
-@router.post("/observations", openapi_extra=_body(schemas.Observation))
+@router.post("/observations", openapi_extra=_openapi_body(schemas.Observation))
 def post_observations(
     state: SharedState,
     body: Annotated[PostedBody, Depends(_posted_body)],
@@ -46,7 +47,7 @@ def post_observations(
     return state.live.post_readings(body, layout)
 
 
-@router.post("/events", openapi_extra=_body(schemas.Event))
+@router.post("/events", openapi_extra=_openapi_body(schemas.Event))
 def post_events(state: SharedState, body: Annotated[PostedBody, Depends(_posted_body)]) -> Receipt:
     """Stores roadworks and closures: rows, GeoJSON or a WZDx feed.
 

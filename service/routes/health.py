@@ -19,7 +19,8 @@ router, probes = APIRouter(), APIRouter()
 @router.get("/v1/models")
 def models(state: SharedState) -> list[schemas.ServingModel]:
     """What serves each task. It answers from local files, also while MLflow is down."""
-    config, served = state.project.config, []
+    config = state.project.config
+    served = []
     for task in config.select_tasks():
         card = state.live.model_card(task)
         served.append(
@@ -43,22 +44,21 @@ def accuracy(state: SharedState, query: Annotated[schemas.AccuracyQuery, Query()
     """How the stored forecasts have done against their readings, with the feed's age and the jobs' health."""
     task = state.task(query.task)
     state.segments().check(query.segment_id)
-    live, status = state.project.accuracy(task.name, days=query.days), state.project.status().loc[task.name]
+    live = state.project.accuracy(task.name, days=query.days)
+    status = state.project.status().loc[task.name]
     segments = live.by("segment_id").sort_values("skill")
+    shown = segments[segments["segment_id"].isin(query.segment_id)] if query.segment_id else segments.head(query.limit)
     tables = {
         "by_lead": live.by("lead"),
         "by_day": live.by("day", "model_version"),
-        "by_segment": segments[segments["segment_id"].isin(query.segment_id)]
-        if query.segment_id
-        else segments.head(query.limit),
+        "by_segment": shown,
         "overall": live.by(),
         "jobs": state.project.jobs().reset_index(),
     }
     parts = {name: json.loads(table.to_json(orient="records", date_format="iso")) for name, table in tables.items()}
-    parts["overall"] = next(iter(parts["overall"]), None)
-    return schemas.LiveAccuracy.model_validate(
-        parts | {"task": task.name, "since": live.since, "feed_age_s": status["feed_age_s"]}
-    )
+    parts["overall"] = parts["overall"][0] if parts["overall"] else None
+    parts |= {"task": task.name, "since": live.since, "feed_age_s": status["feed_age_s"]}
+    return schemas.LiveAccuracy.model_validate(parts)
 
 
 @router.get("/metrics", response_class=PlainTextResponse)

@@ -18,7 +18,8 @@ from traffic_tfm.task import Task
 from ..schemas import GEOJSON, Origin, Strict
 from ..state import SharedState, State, limited
 
-JSON, OPENAPI = "application/json", "application/vnd.oai.openapi+json;version=3.0"
+JSON = "application/json"
+OPENAPI = "application/vnd.oai.openapi+json;version=3.0"
 CRS84 = "http://www.opengis.net/def/crs/OGC/1.3/CRS84"
 CONFORMS = [f"http://www.opengis.net/spec/ogcapi-features-1/1.0/conf/{part}" for part in ("core", "geojson")]
 OPEN_END = r"|\.\.|(0000|9999)-.*"  # QGIS sends those years
@@ -61,7 +62,8 @@ def _tasks(state: State) -> dict[str, Task | None]:
 
 
 def _task(state: State, collection: str) -> Task | None:
-    if collection not in (tasks := _tasks(state)):
+    tasks = _tasks(state)
+    if collection not in tasks:
         raise NotFoundError(f"There is no collection {collection!r}. Choose from: {', '.join(tasks)}.")
     return tasks[collection]
 
@@ -85,9 +87,9 @@ def description(request: Request) -> Response:
     kinds |= {name: {"type": "string"} for name in ("datetime", "origin", "f")}
     form = {"in": "query", "style": "form", "explode": False}
     parameters = {name: {"name": name, **form, "schema": schema} for name, schema in kinds.items()}
-    own = {"name": "collectionId", "in": "path", "required": True, "schema": {"type": "string"}}
+    collection_id = {"name": "collectionId", "in": "path", "required": True, "schema": {"type": "string"}}
     items = {
-        "parameters": [own, *({"$ref": f"#/components/parameters/{name}"} for name in kinds)],
+        "parameters": [collection_id, *({"$ref": f"#/components/parameters/{name}"} for name in kinds)],
         "responses": {"200": {"description": "Features."}},
     }
     content = {
@@ -116,10 +118,13 @@ def collections(request: Request, state: SharedState) -> dict[str, Any]:
 
 @router.get("/collections/{name}")
 def collection(request: Request, state: SharedState, name: str) -> dict[str, Any]:
-    task, bounds, extent = _task(state, name), state.segments().frame.total_bounds, dict[str, Any]()
+    task = _task(state, name)
+    bounds = state.segments().frame.total_bounds
+    extent: dict[str, Any] = {}
     if np.isfinite(bounds).all():
         extent["spatial"] = {"bbox": [bounds.tolist()], "crs": CRS84}
-    if task and (run := state.live.run_info(task)):
+    run = state.live.run_info(task) if task else None
+    if task and run:
         end = run.origin + pd.Timedelta(seconds=task.horizon_s)
         extent["temporal"] = {"interval": [[run.origin.isoformat(), end.isoformat()]]}
     links = [
@@ -146,7 +151,8 @@ class _Layer:
 
     @classmethod
     def of(cls, state: State, name: str, origin: str | None = None) -> "_Layer":
-        if not (task := _task(state, name)):
+        task = _task(state, name)
+        if not task:
             return cls(state, None, state.segments().attributes)
         encoded = state.run(task, origin)
         return cls(state, task, encoded.table, encoded.run.info.origin, encoded.run.info.is_stale(task.step_s))
@@ -164,26 +170,25 @@ class _Layer:
         kept = pd.Series(True, self.rows.index)
         if self.task and first:
             kept &= self.rows["time_end"] > first
-        return kept & (self.rows["time"] <= last) if self.task and last else kept
+        if self.task and last:
+            kept &= self.rows["time"] <= last
+        return kept
 
     def features(self, rows: pd.DataFrame) -> list[str]:
-        ids = (
-            rows["segment_id"] + "@" + rows["time"].dt.as_unit("s").astype("int64").astype("str")
-            if self.task
-            else rows["segment_id"]
-        )
-        encoded = outputs.geojson_features(
-            rows.assign(stale=self.stale) if self.task else rows, self.state.segments().shapes
-        )
-        return [
-            f'{{"id":{json.dumps(name)},{feature[1:]}' for name, feature in zip(ids.tolist(), encoded, strict=False)
-        ]
+        ids = rows["segment_id"]
+        if self.task:
+            ids = ids + "@" + rows["time"].dt.as_unit("s").astype("int64").astype("str")
+            rows = rows.assign(stale=self.stale)
+        encoded = outputs.geojson_features(rows, self.state.segments().shapes)
+        pairs = zip(ids.tolist(), encoded, strict=False)
+        return [f'{{"id":{json.dumps(name)},{feature[1:]}' for name, feature in pairs]
 
 
 @router.get("/collections/{name}/items", dependencies=[limited("large")])
 def items(request: Request, state: SharedState, name: str, query: Annotated[ItemsQuery, Query()]) -> Response:
     """A page of features. The `next` link stays with one run, even if a newer one lands meanwhile."""
-    layer, limit = _Layer.of(state, name, query.origin), min(query.limit, MAX_PAGE)
+    layer = _Layer.of(state, name, query.origin)
+    limit = min(query.limit, MAX_PAGE)
     rows = layer.rows[layer.during(query.datetime)] if query.datetime else layer.rows
     rows = rows[rows["segment_id"].isin(_within(state, query.bbox))] if query.bbox else rows
     features = layer.features(rows[query.offset : query.offset + limit])
@@ -205,8 +210,9 @@ def items(request: Request, state: SharedState, name: str, query: Annotated[Item
 @router.get("/collections/{name}/items/{feature_id:path}")
 def item(request: Request, state: SharedState, name: str, feature_id: str) -> Response:
     layer = _Layer.of(state, name)
-    own = layer.rows[layer.rows["segment_id"] == (feature_id.rpartition("@")[0] if layer.task else feature_id)]
-    for feature in map(json.loads, layer.features(own)):
+    segment_id = feature_id.rpartition("@")[0] if layer.task else feature_id
+    rows = layer.rows[layer.rows["segment_id"] == segment_id]
+    for feature in map(json.loads, layer.features(rows)):
         if feature["id"] == feature_id:
             path = f"/collections/{name}"
             links = [

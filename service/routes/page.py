@@ -18,7 +18,8 @@ POLICY = (
     "default-src 'self'; img-src 'self' data: blob:{0}; connect-src 'self'{0}; worker-src 'self' blob:; base-uri 'none'"
 )
 
-pages, router = APIRouter(include_in_schema=False), APIRouter(prefix="/map", include_in_schema=False)
+pages = APIRouter(include_in_schema=False)
+router = APIRouter(prefix="/map", include_in_schema=False)
 
 
 @pages.get("/")
@@ -55,11 +56,10 @@ def project(state: SharedState) -> dict[str, object]:
 def run(state: SharedState, task: str | None = None, brief: bool = False) -> Response:
     """Every segment and step at once, so that the slider needs no further request. `brief` only tells if it changed."""
     encoded = state.run(state.task(task))
-    closed = b'"closed_rows":%d' % zlib.crc32(encoded.run.closed.to_numpy().data)
-    return Response(
-        encoded.json_with(closed if brief else b"%s,%s" % (closed, encoded.columns), encoded.headers()),
-        media_type="application/json",
-    )
+    fields = b'"closed_rows":%d' % zlib.crc32(encoded.run.closed.to_numpy().data)
+    if not brief:
+        fields += b"," + encoded.columns
+    return Response(encoded.json_with(fields, encoded.headers()), media_type="application/json")
 
 
 @router.get("/context", dependencies=[limited("computed")])
