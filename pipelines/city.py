@@ -18,6 +18,7 @@ ZONE = "Europe/Berlin"
 STEP = pd.Timedelta("15min")
 STEPS_PER_DAY = 96
 BLOCK_M = 600
+AVENUES = "ABCDEFGHIJKL"
 CENTRE = (10.0, 52.6)  # longitude, latitude
 AHEAD = 2 * STEPS_PER_DAY  # weather, works and holidays reach this far past the readings
 
@@ -37,9 +38,8 @@ def generate_city(end: pd.Timestamp, days: int = 84, blocks: int = 4, seed: int 
     """Readings up to `end`, on a grid of `blocks` by `blocks` junctions."""
     random = np.random.default_rng(seed)
     segments = _streets(blocks, random)
-    times = pd.date_range(
-        end.floor(STEP) - days * STEPS_PER_DAY * STEP, periods=days * STEPS_PER_DAY + AHEAD, freq=STEP
-    )
+    steps = days * STEPS_PER_DAY
+    times = pd.date_range(end.floor(STEP) - steps * STEP, periods=steps + AHEAD, freq=STEP)
     weather = _weather(times, random)
     rain = weather.set_index("time")["precipitation_mm"].reindex(times, method="ffill").to_numpy()
     holidays = _holidays(times, random)
@@ -49,9 +49,8 @@ def generate_city(end: pd.Timestamp, days: int = 84, blocks: int = 4, seed: int 
     _break_sensors(volume[:-AHEAD], speed[:-AHEAD], random)
     index = pd.MultiIndex.from_product([times[:-AHEAD], segments["segment_id"]], names=["time", "segment_id"])
     observations = pd.DataFrame({"volume": volume[:-AHEAD].ravel(), "speed": speed[:-AHEAD].ravel().round(1)}, index)
-    return City(
-        segments.drop(columns="inbound"), observations.dropna(how="all").reset_index(), weather, events, holidays
-    )
+    observations = observations.dropna(how="all").reset_index()
+    return City(segments.drop(columns="inbound"), observations, weather, events, holidays)
 
 
 def _streets(blocks: int, random: np.random.Generator) -> gpd.GeoDataFrame:
@@ -67,8 +66,8 @@ def _streets(blocks: int, random: np.random.Generator) -> gpd.GeoDataFrame:
             main = (a[0] if avenue else a[1]) == blocks // 2
             rows.append(
                 {
-                    "segment_id": f"{'ABCDEFGHIJKL'[a[0]]}{a[1] + 1}-{'ABCDEFGHIJKL'[b[0]]}{b[1] + 1}",
-                    "name": f"Avenue {'ABCDEFGHIJKL'[a[0]]}" if avenue else f"Street {a[1] + 1}",
+                    "segment_id": f"{AVENUES[a[0]]}{a[1] + 1}-{AVENUES[b[0]]}{b[1] + 1}",
+                    "name": f"Avenue {AVENUES[a[0]]}" if avenue else f"Street {a[1] + 1}",
                     "road_class": "primary" if main else "secondary",
                     "lanes": 3 if main else 2,
                     "speed_limit": 70 if main else 50,
@@ -104,20 +103,15 @@ def _holidays(times: pd.DatetimeIndex, random: np.random.Generator) -> pd.DataFr
 def _roadworks(
     times: pd.DatetimeIndex, segments: pd.DataFrame, random: np.random.Generator
 ) -> tuple[pd.DataFrame, Array]:
-    works, rows = np.zeros((len(times), len(segments))), []
+    works = np.zeros((len(times), len(segments)))
+    rows = []
     for _ in range(len(times) * len(segments) // 1500):
-        start, segment = int(random.integers(len(times) - 50)), int(random.integers(len(segments)))
+        start = int(random.integers(len(times) - 50))
+        segment = int(random.integers(len(segments)))
         stop = start + int(random.integers(8, 48))
         works[start:stop, segment] = 0.5
-        rows.append(
-            (
-                segments["segment_id"].iloc[segment],
-                times[start],
-                times[stop],
-                "lane closure",
-                times[start] - pd.Timedelta(days=7),
-            )
-        )
+        announced = times[start] - pd.Timedelta(days=7)
+        rows.append((segments["segment_id"].iloc[segment], times[start], times[stop], "lane closure", announced))
     return pd.DataFrame(rows, columns=["segment_id", "start", "end", "impact", "announced"]).sort_values("start"), works
 
 

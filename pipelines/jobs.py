@@ -26,47 +26,53 @@ class Job:
     work: Callable[[pd.Timestamp], object]  # takes its slot's start
     first_retry_s: int = FIRST_RETRY_S
     _slot: pd.Timestamp | None = field(default=None, init=False)
-    _again: pd.Timestamp | None = field(default=None, init=False)  # None once the slot is done
+    _next_try: pd.Timestamp | None = field(default=None, init=False)  # None once the slot is done
     _failures: int = field(default=0, init=False)
 
     def run_if_due(self, project: Project) -> bool:
-        """False while another process is at it.
+        """Returns False if another process is running the job, and True otherwise, also after a failure.
 
         Only the present slot is ever due, so nothing is caught up after downtime. Retries wait ever longer.
         """
-        now, jobs = clock.now(), project.live.jobs
+        now = clock.now()
+        jobs = project.live.jobs
         slot = slot_at(now - pd.Timedelta(seconds=project.config.schedule.wait), self.every_s, project.config.timezone)
         if slot != self._slot:
-            self._slot, self._again, self._failures = slot, now, 0
-        if not self._again or now < self._again:
+            self._slot = slot
+            self._next_try = now
+            self._failures = 0
+        if not self._next_try or now < self._next_try:
             return True
         try:
             with jobs.claim(self.name):
                 if jobs.is_done(self.name, slot) or self._attempt(project, slot):
-                    self._again = None
+                    self._next_try = None
                     return True
         except BusyError:
             return False
         except Exception as error:  # the store itself fails, so the log is the only record
             log(f"Job {self.name} could not be recorded: {_cause(error)}")
-        self._again = clock.now() + pd.Timedelta(seconds=self.first_retry_s * min(2**self._failures, 30))
+        self._next_try = clock.now() + pd.Timedelta(seconds=self.first_retry_s * min(2**self._failures, 30))
         self._failures += 1
         return True
 
     def _attempt(self, project: Project, slot: pd.Timestamp) -> bool:
-        began, cause = time.monotonic(), None
+        began = time.monotonic()
+        cause = None
         try:
             self.work(slot)
         except Exception as error:
             cause = _cause(error)
             log(f"Job {self.name} failed: {cause}")
-        project.live.jobs.record(self.name, slot, clock.now(), time.monotonic() - began, cause and cause[-1000:])
+        recorded_cause = None if cause is None else cause[-1000:]
+        project.live.jobs.record(self.name, slot, clock.now(), time.monotonic() - began, recorded_cause)
         return cause is None
 
 
 def slot_at(time: pd.Timestamp, every_s: int, zone: str) -> pd.Timestamp:
     """Slots are evenly spaced, so that no clock change doubles or skips one. They fall on the local clock's steps."""
-    midnight, every = pd.Timestamp("2024-01-01", tz=zone).tz_convert("UTC"), pd.Timedelta(seconds=every_s)
+    midnight = pd.Timestamp("2024-01-01", tz=zone).tz_convert("UTC")
+    every = pd.Timedelta(seconds=every_s)
     return midnight + (time - midnight) // every * every
 
 

@@ -14,7 +14,8 @@ from .timetable import Timetable
 
 
 def run_schedule(project: Project) -> None:
-    timetable, scheduler = Timetable(project), BlockingScheduler(timezone=UTC)
+    timetable = Timetable(project)
+    scheduler = BlockingScheduler(timezone=UTC)
     jobs = ", ".join(
         f"{job.name} every {format_duration(job.every_s)}" for lane in timetable.lanes.values() for job in lane
     )

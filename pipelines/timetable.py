@@ -18,7 +18,8 @@ class Timetable:
     """The jobs of a project, in lanes. A lane's jobs run in order, and no lane waits for another."""
 
     def __init__(self, project: Project) -> None:
-        self.project, config = project, project.config
+        self.project = project
+        config = project.config
         tasks = config.select_tasks()
         self._training: list[subprocess.Popen[str]] = []
         every = {task: config.schedule.every or task.step_s for task in tasks}
@@ -46,7 +47,7 @@ class Timetable:
                 return  # the next depends on it
 
     def stop_training(self) -> None:
-        """It saves its state, and the next attempt resumes."""
+        """Asks the training process to stop. It saves its state, and the next attempt resumes from there."""
         self.lanes["training"].clear()
         for process in self._training:
             process.send_signal(signal.SIGTERM)
@@ -62,7 +63,7 @@ class Timetable:
             outputs.write_frame(run.rows, self.project.folder / name, live.segments())
 
     def _retrain(self, task: Task, slot: pd.Timestamp) -> None:
-        """In a process of low priority that leaves a core free, so that no forecast waits for it."""
+        """Retrains in a process of low priority that leaves a core free, so that no forecast waits for it."""
         if not self.project.live.needs_retraining(task):
             return
         command = [sys.executable, "-P", "-m", "traffic_tfm.pipelines", "retrain", f"--project={self.project.folder}"]
@@ -74,17 +75,16 @@ class Timetable:
             if hasattr(os, "setpriority"):
                 os.setpriority(os.PRIO_PROCESS, process.pid, 10)
             self._training = [process]
-            last = ""
-            for last in process.stdout or ():
-                log(last)
+            line = ""
+            for line in process.stdout or ():
+                log(line)
         if process.returncode:
-            raise TrafficError(last.strip() or f"Training ended with status {process.returncode}.")
+            raise TrafficError(line.strip() or f"Training ended with status {process.returncode}.")
 
 
 def _log_ingest(report: IngestReport) -> None:
     if report.files_read or report.findings.notes:
-        counts = (
-            f"{report.added:,} new rows, {report.corrected:,} corrections and "
-            f"{report.findings.rejected.total():,} rejected"
+        log(
+            f"Ingested {report.added:,} new rows, {report.corrected:,} corrections and "
+            f"{report.findings.rejected.total():,} rejected. {' '.join(report.findings.notes)}"
         )
-        log(f"Ingested {counts}. {' '.join(report.findings.notes)}")
