@@ -38,7 +38,7 @@ def alerts(data: DataSet) -> list[dict[str, str]]:
     parts = []
     for run, actual, last in runs_of(data, data.spans.validation_end, data.spans.end, ALERT_STRIDE):
         usual, reference = (
-            run.beside[name].to_numpy().reshape(actual.shape) for name in ("weekly_profile", "reference")
+            run.usual_levels[name].to_numpy().reshape(actual.shape) for name in ("weekly_profile", "reference")
         )
         limit, chance = congestion(
             "speed", run.rows[list(QUANTILE_NAMES)].to_numpy().reshape(*actual.shape, -1), reference

@@ -76,7 +76,7 @@ class EncodedRun:
         """The rows, with what a GIS styles them by."""
         return self.run.rows.assign(
             time_end=self.run.rows["time"] + pd.Timedelta(seconds=self.task.step_s),
-            weekly_profile=self.run.beside["weekly_profile"],
+            weekly_profile=self.run.usual_levels["weekly_profile"],
             closed=self.run.closed,
         )
 

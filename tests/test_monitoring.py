@@ -105,7 +105,7 @@ def test_a_lasting_loss_of_skill_or_age_is_a_reason_to_retrain(copied, city):
         run = LiveModel(project.workspace, task).outlook(CITY_END + pd.Timedelta(days=day)).run()
         project.workspace.store.runs.add(run)
         post(
-            project, run.rows[["segment_id", "time"]].assign(speed=run.beside["weekly_profile"] + 0.01)
+            project, run.rows[["segment_id", "time"]].assign(speed=run.usual_levels["weekly_profile"] + 0.01)
         )  # the profile wins
         project.monitor()
         reasons.append(reason_to_retrain(project.workspace, task))

@@ -72,10 +72,10 @@ class LiveProject:
             return explain(outlook, segment_id)
 
     def chart(self, task: Task, origin: Moment, segment_id: str) -> pd.DataFrame:
-        from traffic_tfm.questions.chart import context_of
+        from traffic_tfm.questions.chart import chart_rows
 
         with self.cache.outlook(task, origin) as outlook:
-            return context_of(outlook, segment_id)
+            return chart_rows(outlook, segment_id)
 
     def alerts(self, task: Task, probability: float) -> "Alerts":
         from traffic_tfm.questions.alerts import alerts

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.data_sets import DataSet, Rows
-from traffic_tfm.forecasting.parallel import side_by_side
+from traffic_tfm.forecasting.parallel import parallel_map
 from traffic_tfm.model.config import ModelConfig
 from traffic_tfm.panel.windows import Window, Windows
 from traffic_tfm.training.data import in_groups
@@ -37,5 +37,5 @@ def by_window(data: DataSet, rows: Rows, forecaster: Callable[[Window], Tensor])
         rows.origins.unique(return_inverse=True) if whole else (rows.origins, torch.arange(len(rows.origins)))
     )
     pairs = torch.stack([origins, torch.zeros_like(origins) if whole else rows.segments], 1)
-    parts = side_by_side(lambda part: forecaster(windows.cut(*part.T)), pairs.split(max(1200 // tiles.shape[1], 1)))
+    parts = parallel_map(lambda part: forecaster(windows.cut(*part.T)), pairs.split(max(1200 // tiles.shape[1], 1)))
     return torch.cat(list(parts))[pair, :, rows.segments * whole].clamp_min(0)

@@ -23,7 +23,7 @@ def _threads() -> int:
     return torch.get_num_threads()
 
 
-def side_by_side(work: Callable[[A], B], items: Sequence[A]) -> Iterator[B]:
+def parallel_map(work: Callable[[A], B], items: Sequence[A]) -> Iterator[B]:
     """Like `map`, but in threads that work a few items ahead of the caller. Results keep their order."""
     threads = _threads()
     workers = min(threads, len(items), MAX_WORKERS)

@@ -15,7 +15,7 @@ from traffic_tfm.errors import NotFoundError, TrafficError, some
 from traffic_tfm.forecasting import health
 from traffic_tfm.forecasting.calibration import calibrate
 from traffic_tfm.forecasting.model import Model
-from traffic_tfm.forecasting.parallel import side_by_side
+from traffic_tfm.forecasting.parallel import parallel_map
 from traffic_tfm.forecasting.recent_errors import RecentErrors
 from traffic_tfm.instants import as_times
 from traffic_tfm.panel.panel import Panel
@@ -123,7 +123,7 @@ def predict(
         return Batch(model, part, window, part.origins[pair], members[pair, place], quantiles, degraded)
 
     size = max(BATCH_CELLS // (panel.task.horizon * panel.tiles.shape[1]), 1)
-    return side_by_side(batch, [slice(start, start + size) for start in range(0, len(request.origins), size)])
+    return parallel_map(batch, [slice(start, start + size) for start in range(0, len(request.origins), size)])
 
 
 def to_frame(

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from traffic_tfm.forecasting.calibration import conformity, fit_factors
 from traffic_tfm.forecasting.model import Model
-from traffic_tfm.forecasting.parallel import side_by_side
+from traffic_tfm.forecasting.parallel import parallel_map
 from traffic_tfm.panel.windows import KNOWN, Windows, replayed_days
 from traffic_tfm.task import DAY_S
 
@@ -59,7 +59,7 @@ class RecentErrors:
         assert from_training is not None
         days = range(today - replayed_days(panel.task), today)
         new = [day for day in days if day not in self._replays]
-        replays = self._replays | dict(zip(new, side_by_side(partial(self._replay, windows), new), strict=True))
+        replays = self._replays | dict(zip(new, parallel_map(partial(self._replay, windows), new), strict=True))
         self._replays = {day: replays[day] for day in days}
         origins_s, quantiles, segments = map(torch.cat, zip(*self._replays.values(), strict=True))
         if not len(segments):

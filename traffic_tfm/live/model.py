@@ -12,7 +12,7 @@ from traffic_tfm.forecasting.recent_errors import RecentErrors
 from traffic_tfm.live.recent import RecentPanel
 from traffic_tfm.panel.build import day_columns
 from traffic_tfm.panel.days import Calendar
-from traffic_tfm.panel.windows import reference_levels
+from traffic_tfm.panel.windows import free_flow_or_busy_levels
 from traffic_tfm.store.history import StoredHistory
 from traffic_tfm.store.runs import STALE_STEPS, Run, RunInfo
 from traffic_tfm.task import Task
@@ -48,9 +48,9 @@ class LiveOutlook(Outlook):
             live=is_present and self.origin <= now + history.step,
         )
         segments = torch.tensor(history.segment_ids.get_indexer(pd.Index(rows["segment_id"][:: task.horizon])))
-        levels = reference_levels(self.windows.panel, self.origin_step, segments).double().round(decimals=3)
-        beside = {"weekly_profile": rows.pop("weekly_profile"), "reference": levels.numpy().repeat(task.horizon)}
-        return Run(info, rows, pd.DataFrame(beside))
+        levels = free_flow_or_busy_levels(self.windows.panel, self.origin_step, segments).double().round(decimals=3)
+        usual = {"weekly_profile": rows.pop("weekly_profile"), "reference": levels.numpy().repeat(task.horizon)}
+        return Run(info, rows, pd.DataFrame(usual))
 
 
 class LiveModel:

@@ -285,7 +285,7 @@ def _quantiles(values: Tensor, levels: tuple[float, ...]) -> list[Tensor]:
     return quantiles
 
 
-def reference_levels(panel: Panel, origin: int, segments: Tensor) -> Tensor:
+def free_flow_or_busy_levels(panel: Panel, origin: int, segments: Tensor) -> Tensor:
     """What 15% of each segment's readings exceeded in the two weeks before: its free-flow speed, or its busy volume.
 
     For travel times, it is what 15% stayed under. NaN without a reading.

@@ -91,8 +91,8 @@ def forecast_alerts(run: Run, probability: float) -> pd.DataFrame:
     measure = run.info.measure
     shape = (-1, run.steps)
     quantiles = rows[list(QUANTILE_NAMES)].to_numpy().reshape(*shape, len(QUANTILES))
-    usual = run.beside["weekly_profile"].to_numpy().reshape(shape)
-    free_flow_or_busy = run.beside["reference"].to_numpy().reshape(shape)
+    usual = run.usual_levels["weekly_profile"].to_numpy().reshape(shape)
+    free_flow_or_busy = run.usual_levels["reference"].to_numpy().reshape(shape)
     closed = run.closed.to_numpy().reshape(shape)
     unreliable = rows["degraded"].str.contains("no_history|suspect_sensor").to_numpy().reshape(shape)
     margin = np.fmax(UNUSUAL_SHARE * usual, UNUSUAL_FLOOR * free_flow_or_busy).clip(3 if measure == "volume" else 0)

@@ -8,7 +8,7 @@ from traffic_tfm.instants import as_times
 from traffic_tfm.panel.windows import KNOWN, rain_mm_per_h
 
 
-def context_of(outlook: Outlook, segment_id: str) -> pd.DataFrame:
+def chart_rows(outlook: Outlook, segment_id: str) -> pd.DataFrame:
     """By step, before the origin and after it: readings, the weekly profile, rain, works and holidays."""
     windows = outlook.windows
     panel = windows.panel

@@ -66,7 +66,7 @@ class RunInfo:
 class Run:
     info: RunInfo
     rows: pd.DataFrame  # FORECAST_COLUMNS, by segment and time
-    beside: pd.DataFrame  # USUAL_LEVELS, for each row
+    usual_levels: pd.DataFrame  # USUAL_LEVELS, for each row
 
     @cached_property
     def steps(self) -> int:
@@ -86,7 +86,7 @@ class Runs:
     def add(self, run: Run) -> None:
         run_id = uuid.uuid4().hex
         with locked(self._root, "runs"):
-            self.rows.append(run.rows.join(run.beside).assign(run_id=run_id, day=f"{run.info.created:%F}"))
+            self.rows.append(run.rows.join(run.usual_levels).assign(run_id=run_id, day=f"{run.info.created:%F}"))
             self.index.append(pd.DataFrame([asdict(run.info) | {"run_id": run_id, "number": self.index.version() + 1}]))
 
     def find(self, task: str, origin: pd.Timestamp | None = None) -> tuple[str, RunInfo] | None:
