@@ -264,6 +264,7 @@ class Table:
             if not delta:
                 options |= {"description": f"traffic-tfm store, format {FORMAT}", "configuration": SETTINGS}
             write_deltalake(delta or self.uri, data, partition_by=self._partitions, **WRITE_OPTIONS, **options)
+        self._s3_checked_at = -math.inf  # so that this process sees its own write at once
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
