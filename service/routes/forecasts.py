@@ -1,10 +1,12 @@
 """Stored and computed forecasts."""
 
 from contextlib import nullcontext
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
 
 from traffic_tfm import outputs
 
@@ -21,15 +23,29 @@ MEDIA_TYPES = {
 FORECAST_REPLY: dict[int | str, dict[str, Any]] = {
     200: {"model": schemas.Forecasts, "content": {media: {} for media in MEDIA_TYPES.values()}}
 }
+QUERY_PARAMETERS = [
+    {"name": name, "in": "query", "required": False, "description": schema.get("description", ""), "schema": schema}
+    for name, schema in schemas.ForecastQuery.model_json_schema()["properties"].items()
+]
 FEW_IDS = 100
 
 router = APIRouter(prefix="/v1/forecasts")
 
 
-@router.get("", responses=FORECAST_REPLY)
-async def stored_forecasts(request: Request, query: Annotated[schemas.ForecastQuery, Query()]) -> Response:
+def _parsed_query(request: Request) -> schemas.ForecastQuery:
+    """FastAPI's own reading of a model from the query takes longer than all the rest of this route."""
+    given = {**request.query_params, "segment_id": request.query_params.getlist("segment_id")}
+    try:
+        return schemas.ForecastQuery.model_validate(given)
+    except ValidationError as error:
+        raise RequestValidationError(error.errors()) from None
+
+
+@router.get("", responses=FORECAST_REPLY, openapi_extra={"parameters": QUERY_PARAMETERS})
+async def stored_forecasts(request: Request) -> Response:
     """The newest stored run, or the one for `origin`."""
     state: State = request.app.state.shared
+    query = _parsed_query(request)
     task = state.task(query.task)
     is_small = 0 < len(query.segment_id) <= FEW_IDS and query.origin is None
     encoded = state.run_at_hand(task) if is_small and query.format == "json" and not query.bbox else None
