@@ -1,8 +1,10 @@
 import hashlib
 import json
 import os
+import pickle
 import subprocess
 import sys
+import tomllib
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,6 +16,7 @@ import traffic_tfm
 from tests.making import cli, readings
 from traffic_tfm import InputError, NotFoundError, Project
 from traffic_tfm.evaluation.comparison import mean_with_margin
+from traffic_tfm.experiments.provenance import _without_secrets
 
 LEAVES_THE_ENVIRONMENT = """
 import os, sys
@@ -59,11 +62,35 @@ def test_a_run_keeps_the_settings_without_their_secrets_and_the_digest_of_each_f
     project.ingest()
     [trained] = project.train(max_steps=1)
     kept = artifact(project, trained.run_id, "traffic.toml").read_text()
-    assert "basemap = \"https://tiles.example/...\"\n# url = 'https://feed.example:8443/...'\n" in kept
+    assert 'basemap = "https://tiles.example/..."\n# url = \'https://feed.example:8443/...\n' in kept
     assert kept.startswith('timezone = "Europe/Berlin"')
     sources = pd.read_csv(artifact(project, trained.run_id, "sources.csv"), index_col="path")["digest"].to_dict()
     files = ("obs.csv", "weather.csv")
     assert sources == {name: hashlib.sha256((project.folder / name).read_bytes()).hexdigest()[:32] for name in files}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        """url = "https://feed.example/a.csv?$where=type%20in('works','closure')&key=SECRET" """,
+        """url = "https://feed.example/a?key=ab@SECRET" """,
+        """url = 'https://feed.example/a?q="x"&key=SECRET' """,
+        'url = """https://feed.example/a?\\\n  key=SECRET"""',
+        'url = "postgresql://me:a SECRET/b#c@db.example/mlflow"  # was https://old.example/SECRET',
+    ],
+)
+def test_no_part_of_an_address_but_its_host_is_logged(line):
+    kept = _without_secrets(f"name = \"it's # kept\"\n{line}\nstep = '5min'\n")
+    assert "SECRET" not in kept
+    assert tomllib.loads(kept) | {"url": ""} == {"name": "it's # kept", "url": "", "step": "5min"}
+
+
+def test_a_sweep_over_numpy_numbers_registers_and_its_backtest_can_be_pickled(copied):
+    [trained] = copied.train(
+        "speed", max_steps=np.int64(1), seed=np.int64(1), width=np.int64(16), dropout=np.float32(0)
+    )
+    [result] = copied.backtest("speed", model=trained.version, every="1d")
+    assert repr(pickle.loads(pickle.dumps(result))) == repr(result)
 
 
 @pytest.mark.parametrize(
@@ -73,6 +100,8 @@ def test_a_run_keeps_the_settings_without_their_secrets_and_the_digest_of_each_f
         ({"name": "7"}, "cannot be named"),
         ({"tags": {"task": "x"}}, "set by the run itself"),
         ({"tags": {"../up": "x"}}, "needs a name"),
+        ({"tags": ["a"]}, "tags are a dict"),
+        ({"seed": None}, "`seed` must be a whole number"),
         ({"dropout": 1.5}, "from 0 to 0.9"),
         ({"init_from": "champion", "width": 32}, "with width 64"),
     ],

@@ -93,6 +93,45 @@ def test_newer_readings_continue_those_of_the_fit_and_are_not_kept(counts, fitte
     assert set(fitted.predict()["origin"]) == {END}
 
 
+def test_a_late_row_or_a_new_segments_history_costs_the_others_nothing(counts, fitted, capsys):
+    newer = readings(ids=("a", "b", "c"), days=1, end="2024-05-02T00:00Z", seed=5)
+    late = counts[counts["segment_id"] == "a"].iloc[[100]]
+    pd.testing.assert_frame_equal(fitted.predict(pd.concat([late, newer])), fitted.predict(newer))
+    new_road = counts[counts["segment_id"] == "a"].assign(segment_id="007")
+    whole = fitted.predict(pd.concat([counts, new_road, newer]))
+    pd.testing.assert_frame_equal(fitted.predict(pd.concat([new_road, newer])), whole)
+    assert "1 of 4 segments are new: 007" in capsys.readouterr().err
+
+
+def test_a_gap_cut_into_known_readings_stays_a_gap(counts, fitted):
+    outage = (counts["segment_id"] == "b") & (counts["time"] >= END - pd.Timedelta("20h"))
+    flags = fitted.predict(counts[~outage]).groupby("segment_id")["degraded"].first()
+    assert flags.str.contains("stale_input").tolist() == [False, True, False]
+
+
+def test_a_filtered_categorical_frame_names_only_the_ids_that_it_still_has(counts, fitted):
+    only_b = counts.astype({"segment_id": "category"}).query("segment_id == 'b'")
+    assert set(fitted.predict(only_b.set_index("time").rename_axis(None))["segment_id"]) == {"b"}
+
+
+def test_an_hourly_counter_among_quarter_hourly_ones_is_refused():
+    quarters = readings(days=10, step="15min")
+    hourly = readings(ids=("slow",), days=10)
+    with pytest.raises(InputError, match="'slow' has a count every 1h, but the readings' step is 15min"):
+        Forecaster(timezone="UTC").fit(pd.concat([quarters, hourly]))
+
+
+def test_new_weather_replaces_an_earlier_forecast_at_every_station(city):
+    issued = city.weather.assign(issued=city.weather["time"] - pd.Timedelta("1d"), station="airport")
+    forecaster = Forecaster("3h", timezone="Europe/Berlin", measure="speed")
+    forecaster.fit(city.observations, weather=issued, max_steps=60)
+    plain = forecaster.predict()
+    storm = pd.DataFrame({"time": pd.date_range(plain["origin"][0], periods=3, freq="1h"), "precipitation_mm": 6.0})
+    assert forecaster.predict(weather=storm)["q50"].mean() < plain["q50"].mean() - 0.1
+    with pytest.raises(InputError, match="'harbour', which is new"):
+        forecaster.predict(weather=storm.assign(station="harbour"))
+
+
 def test_weather_and_closures_can_come_with_a_forecast(of_the_city):
     plain = of_the_city.predict()
     origin = plain["origin"].iloc[0]
@@ -112,6 +151,8 @@ def test_a_backtest_gives_rows_that_add_up_to_its_scores(counts, fitted):
     assert result.scores.mae() == pytest.approx((rows["q50"] - rows["volume"]).abs().mean(), abs=1e-3)
     listed = fitted.backtest(origins=pd.DataFrame({"origin": [END - pd.Timedelta("9h")], "segment_id": ["b"]}))
     assert listed.rows["segment_id"].tolist() == ["b"] * 3
+    for origins in (result.origins, list(result.origins), pd.Series(result.origins)):
+        assert fitted.backtest(origins=origins).scores.mae() == result.scores.mae()
 
 
 def test_each_rolling_split_is_scored_by_a_model_that_saw_only_what_came_before(counts, fitted):
@@ -205,11 +246,12 @@ def test_a_bad_frame_gets_the_cause_that_the_same_file_gets(counts, project_of, 
 
 
 def test_times_without_a_zone_are_not_guessed(counts, tmp_path):
-    naive = counts.assign(time=counts["time"].dt.tz_localize(None))
+    loaded_at = pd.Timestamp("2024-06-01", tz="America/New_York")
+    naive = counts.assign(time=counts["time"].dt.tz_localize(None), loaded_at=loaded_at)
     with pytest.raises(InputError, match="timezone='Europe/Berlin'"):
         Forecaster().fit(naive)
     with pytest.raises(InputError, match="timezone"):
-        Project.init(tmp_path, naive)
+        Project.init(tmp_path, naive.rename(columns={"time": "timestamp"}))
 
 
 def test_repeated_and_impossible_rows_are_counted_and_change_nothing(counts, fitted, capsys):

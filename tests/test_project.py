@@ -40,7 +40,8 @@ def test_backtest_batch_api_and_the_mlflow_model_in_a_fresh_process_agree(copied
     ]
 
     copied.model_input("speed", origin=ORIGIN).to_parquet(tmp_path / "in.parquet")
-    copied.observations().to_parquet(tmp_path / "plain.parquet")
+    day_first = copied.observations().assign(time=lambda rows: rows["time"].dt.strftime("%d.%m.%Y %H:%M"))
+    day_first.to_parquet(tmp_path / "plain.parquet")
     shutil.rmtree(copied.folder / "models")
     command = [sys.executable, "-c", LOAD_AND_PREDICT, copied.workspace.mlflow.uri, ORIGIN]
     subprocess.run(command, cwd=tmp_path, check=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})

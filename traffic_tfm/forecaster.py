@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Self, Unpack
 
 import pandas as pd
 
+from traffic_tfm.config import Config
 from traffic_tfm.display import Parts, Result
 from traffic_tfm.errors import DamagedModelError, InputError, NoModelError, without_settings
 from traffic_tfm.evaluation import validation
@@ -21,6 +22,7 @@ from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.outlook import Outlook
 from traffic_tfm.ingest import from_frames
 from traffic_tfm.ingest.findings import Findings
+from traffic_tfm.ingest.formats.tables import cell_text
 from traffic_tfm.ingest.from_frames import Choices
 from traffic_tfm.ingest.origin_lists import OriginList, wanted_origins
 from traffic_tfm.instants import Time, optional_time
@@ -69,7 +71,7 @@ class Forecaster(Result):
         measure: str | None = None,
         unit: str | None = None,
     ) -> None:
-        self._choices = Choices(horizon, timezone, country, step, measure, unit)
+        self._choices = Choices(horizon, timezone and str(timezone), country, step, measure, unit)
         self._learnt: _Learnt | None = None
 
     def fit(
@@ -100,7 +102,12 @@ class Forecaster(Result):
             context = from_frames.read_context(config, segments, links, calendars, findings)
             context = from_frames.with_weather_and_events(context, weather, events, findings)
             context = replace(context, has_events=events is not None)
-            history = FrameHistory.of(config, from_frames.read_readings(readings, config, findings), context)
+            history = FrameHistory.of(config, _checked(readings, config, findings), context)
+            roads = pd.Index(context.segments["segment_id"])
+            from_frames.note_unknown_ids(
+                "ids of readings are not among the segments", history.segment_ids, roads, findings
+            )
+            _note_events_without_readings(history, findings)
         model, reason = _learn(
             history,
             options,
@@ -120,8 +127,8 @@ class Forecaster(Result):
     ) -> pd.DataFrame:
         """Forecast rows from `origin`, by default from the end of the readings. Only readings before it are used.
 
-        With `readings`, it forecasts the segments that they name, and those from `fit` supply the weeks before their
-        first row. `weather` and `events` add to those from `fit`. None of them is kept for later calls.
+        With `readings`, it forecasts the segments that they name, and those from `fit` supply the weeks before.
+        `weather` and `events` add to those from `fit`. None of them is kept for later calls.
         """
         return self._outlook(readings, origin, weather, events).rows()
 
@@ -129,7 +136,7 @@ class Forecaster(Result):
         """One segment's forecast among its readings. A notebook shows the figure; elsewhere, call its `savefig`."""
         from traffic_tfm.evaluation.plots import forecast_figure  # matplotlib is slow to import
 
-        return forecast_figure(self._outlook(readings, origin, None, None), str(segment))
+        return forecast_figure(self._outlook(readings, origin, None, None), cell_text(segment))
 
     def backtest(
         self,
@@ -174,7 +181,7 @@ class Forecaster(Result):
                 save_bundle(aside, learnt.model, context)
                 for name, frame in frames.items():
                     frame.to_parquet(aside / f"{name}.parquet")
-                (aside / CARD).write_text(json.dumps(card, indent=1, default=lambda numpy_number: numpy_number.item()))
+                (aside / CARD).write_text(json.dumps(card, indent=1))
                 for file in aside.iterdir():
                     file.replace(folder / file.name)
             finally:
@@ -221,13 +228,21 @@ class Forecaster(Result):
     def _outlook(
         self, readings: pd.DataFrame | None, origin: Time, weather: pd.DataFrame | None, events: pd.DataFrame | None
     ) -> Outlook:
-        history = self._fitted().history
+        history, model = self._fitted().history, self._fitted().model
         with _reading_frames() as findings:
             context = from_frames.with_weather_and_events(history.whole_context, weather, events, findings)
             history = replace(history, whole_context=context)
             if readings is not None:
-                history = history.continued_by(from_frames.read_readings(readings, history.config, findings))
-        return Outlook.load(self._fitted().model, history, optional_time(origin, history.config.timezone, "origin"))
+                fitted_ids = history.segment_ids
+                history = history.continued_by(_checked(readings, history.config, findings))
+                from_frames.note_unknown_ids("segments are new", history.segment_ids, fitted_ids, findings)
+            elif events is not None:
+                _note_events_without_readings(history, findings)
+            if weather is not None and not model.uses_future_weather:
+                findings.note(
+                    "Weather ahead has no effect, since the weather for `fit` did not reach past its readings."
+                )
+        return Outlook.load(model, history, optional_time(origin, history.config.timezone, "origin"))
 
     def _split(self, origins: Origins) -> Split:
         learnt = self._fitted()
@@ -254,6 +269,17 @@ def _learn(
         reason = f"The baseline {model.version} stands in for the Transformer: {verdict.reason}."
     say(reason)
     return model, reason
+
+
+def _checked(frame: pd.DataFrame, config: Config, findings: Findings) -> pd.DataFrame:
+    readings = from_frames.read_readings(frame, config, findings)
+    from_frames.check_counting_intervals(readings, config)
+    return readings
+
+
+def _note_events_without_readings(history: FrameHistory, findings: Findings) -> None:
+    ids = pd.Index(history.whole_context.events["segment_id"].dropna().unique())
+    from_frames.note_unknown_ids("segments with events have no readings", ids, history.segment_ids, findings)
 
 
 @contextmanager

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     import geopandas as gpd
 
     from traffic_tfm import Alerts, Backtest, Comparison, Explanation, IngestReport, Trained, Trip, WhatIf
+    from traffic_tfm.ingest.origin_lists import OriginList
     from traffic_tfm.training.options import ModelSettings
 
 PathLike = str | Path
@@ -175,7 +176,7 @@ class Project:
         start: Time = None,
         end: Time = None,
         every: str | None = None,
-        origins: PathLike | pd.DataFrame | None = None,
+        origins: "OriginList" = None,
         out: PathLike | None = None,
     ) -> "list[Backtest]":
         """Scores a model from origins in [start, end), by default over its test span. `out` gets every row."""
@@ -196,7 +197,7 @@ class Project:
         start: Time = None,
         end: Time = None,
         every: str | None = None,
-        origins: PathLike | pd.DataFrame | None = None,
+        origins: "OriginList" = None,
     ) -> "Comparison":
         """Scores models of one task on the same origins, and says whether each differs from the first beyond chance.
 

@@ -37,7 +37,7 @@ class Backtest(Result):
     origins: pd.DatetimeIndex
     scores: Scores
     notes: list[str]
-    _history: History
+    _history: History | None
     _splits: list[Split]
     run_id: str | None = None  # in a project
     report: Path | None = None
@@ -45,6 +45,8 @@ class Backtest(Result):
     @cached_property
     def rows(self) -> pd.DataFrame:
         """Every forecast row, with `actual`, both baselines and its `split`. They are computed on first use."""
+        if not self._history:
+            raise InputError("A copied or unpickled backtest has `rows` only if the original was asked for them first.")
         if (count := self.scores.scored) > MAX_ROWS:
             raise TooLargeError(
                 f"The backtest has {count:,} rows, and the limit is {MAX_ROWS:,}. Set a longer `every`."
@@ -53,6 +55,10 @@ class Backtest(Result):
         backtest(self._history, self._splits, on_rows=parts.append)
         rows = pd.concat(parts).sort_values(["origin", "segment_id", "time"], ignore_index=True)
         return rows.assign(split=self._split_of(rows["origin"]))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The readings stay behind, since they are large and a store's tables cannot be pickled."""
+        return vars(self) | {"_history": None}
 
     @property
     def by_split(self) -> pd.DataFrame:

@@ -1,6 +1,8 @@
 """What a run records about itself, so that an analyst can tell runs apart and repeat one."""
 
+import json
 import re
+import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,6 +16,10 @@ from traffic_tfm.task import Task
 from traffic_tfm.tracking.tracker import TrackedRun
 from traffic_tfm.workspace import Workspace
 
+# Each kind of string in TOML, and a comment.
+TOML_TEXT = "|".join(
+    [r'"""(?:\\[\s\S]|[^\\])*?"{3,5}', r"'{3}[\s\S]*?'{3,5}", r'"(?:\\.|[^"\\])*"', r"'[^']*'", r"#.*"]
+)
 RESERVED_NAMES = ("latest", "champion", *BASELINES)
 OWN_TAGS = (
     *("task", "model_version", "training_run", "monitors", "scored_on", "promoted", "promotion"),
@@ -30,6 +36,12 @@ class Label:
 
     def __post_init__(self) -> None:
         name = self.name
+        if not (
+            isinstance(name, str | None)
+            and isinstance(self.tags, Mapping)
+            and all(isinstance(key, str) for key in self.tags)
+        ):
+            raise InputError("A run's name is text, and its tags are a dict such as {'study': 'widths'}.")
         if name is not None and (name.isdigit() or name in RESERVED_NAMES or not 0 < len(name.strip()) <= 200):
             raise InputError(
                 f"A run cannot be named {name[:60]!r}. Use up to 200 characters that are not a number, "
@@ -59,4 +71,17 @@ def recorded_run(workspace: Workspace, kind: str, task: Task, label: Label, **ta
 
 def _without_secrets(settings: str) -> str:
     """Of each address, only the host stays. Keys and passwords can be anywhere else in it."""
-    return re.sub(r"""(\w://)(?:[^\s"]*@)?([\w.:\[\]-]*)[^\s"]*?(?=["\s]|'[,\]\s]|'?$)""", r"\1\2/...", settings)
+
+    def cut(found: re.Match[str]) -> str:
+        is_comment = found[0].startswith("#")
+        text = found[0] if is_comment else tomllib.loads(f"text = {found[0]}")["text"]
+        before, is_address, address = text.partition("://")
+        if not is_address:
+            return found[0]
+        host = re.split(r"[^\w.:\[\]-]", address.rpartition("@")[2])[0]
+        # After an @ in the path or the query, what follows may be part of a key.
+        is_host = not re.search(r"[/?#].*@", address, re.DOTALL)
+        shortened = f"{before}://{host if is_host else ''}/..."
+        return shortened if is_comment else json.dumps(shortened, ensure_ascii=False)
+
+    return re.sub(TOML_TEXT, cut, settings)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import geopandas as gpd
+import numpy as np
 import pandas as pd
 
 from traffic_tfm import clock, tidy
@@ -19,24 +20,27 @@ from traffic_tfm.config import (
     check_zone,
     checked_config,
 )
-from traffic_tfm.errors import InputError, suggest
+from traffic_tfm.errors import InputError, some, suggest
 from traffic_tfm.ingest.context.calendars import read_special_days
 from traffic_tfm.ingest.context.events import on_segments, read_events
 from traffic_tfm.ingest.context.segments import read_links, read_segments
 from traffic_tfm.ingest.context.weather import weather_rows
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats.geometry import Features, frame_features, zone_of
-from traffic_tfm.ingest.formats.tables import frame_table
+from traffic_tfm.ingest.formats.tables import frame_table, plain
+from traffic_tfm.ingest.proposal.names import means
 from traffic_tfm.ingest.proposal.trial import find_step
 from traffic_tfm.ingest.readings.layouts import Layout
 from traffic_tfm.ingest.readings.scratch import Scratch
 from traffic_tfm.ingest.readings.staging import Staging
+from traffic_tfm.instants import as_seconds
 from traffic_tfm.panel.context import Context
 from traffic_tfm.panel.days import Calendar, country_code
 from traffic_tfm.roads.links import find_links
 from traffic_tfm.task import HOUR_S, MEASURES, Task, format_duration, parse_duration
 
 SAMPLED_SEGMENTS = 16  # whose readings show the step
+MIN_COUNTS = 12  # that show a segment's own interval
 
 
 @dataclass(frozen=True)
@@ -120,14 +124,21 @@ def features(kind: str, frame: object) -> Features:
 
 
 def named_zone(frame: pd.DataFrame) -> str | None:
-    """The zone of a place that a column of times bears. UTC and bare offsets say nothing about the roads."""
-    zones = (str(getattr(kind, "tz", "")) for kind in frame.dtypes)
-    return next((zone for zone in zones if re.fullmatch(r"(?!Etc/)\w+(/[\w-]+)+", zone)), None)
+    """The zone that the readings' times bear, if it is a place's. UTC and bare offsets say nothing about the roads."""
+    [rows] = features("readings", frame).table.chunks()
+    candidates = [name for name in rows.columns if plain(name) == "time"]
+    if not candidates:  # a project's frame may name its times otherwise
+        candidates = [name for name in rows.columns if means(name, "time") or rows[name].dtype.kind == "M"]
+        candidates.sort(key=lambda name: -rows[name].nunique())
+    zone = str(getattr(rows[candidates[0]].dtype, "tz", "")) if candidates else ""
+    return zone if re.fullmatch(r"(?!Etc/)\w+(/[\w-]+)+", zone) else None
 
 
 def read_readings(frame: pd.DataFrame, config: Config, findings: Findings) -> pd.DataFrame:
     """One row for each segment and time. The ids are categorical, and their categories are all that the frame names."""
     table = features("readings", frame).table
+    [given] = table.chunks()
+    table = frame_table(table.label, _without_unused_categories(given))
     table.column(config.task().measure, config.task().measure)
     staging = Staging(config.observations[0], config, Scratch(), findings)
     staging.read_table(table)
@@ -138,6 +149,33 @@ def read_readings(frame: pd.DataFrame, config: Config, findings: Findings) -> pd
     rows = pd.concat(slices, ignore_index=True).drop(columns="old")
     ids = rows["segment_id"].cat
     return rows.assign(segment_id=ids.set_categories(ids.categories.drop("", errors="ignore")))
+
+
+def check_counting_intervals(readings: pd.DataFrame, config: Config) -> None:
+    """Refuses a segment that counts at a longer interval than the others, since each count would pass as one step's."""
+    if config.task().measure != "volume" or config.observations[0].units.volume == "vehicles/h":
+        return
+    counted = readings.dropna(subset="volume")
+    times = counted.groupby("segment_id")["time"]
+    steps_spanned = (times.max() - times.min()).dt.total_seconds() / config.step
+    sparse = steps_spanned.index[(times.size() >= MIN_COUNTS) & (steps_spanned >= 2 * (times.size() - 1))]
+    for segment_id, rows in counted[counted["segment_id"].isin(sparse)].groupby("segment_id"):
+        interval_s = int(np.gcd.reduce(np.diff(as_seconds(rows["time"])).astype(np.int64)))
+        if interval_s > config.step:
+            raise InputError(
+                f"Segment {segment_id!r} has a count every {format_duration(interval_s)}, but the readings' step is "
+                f"{format_duration(config.step)}. Counts over different intervals cannot be mixed. Give such segments "
+                "a forecaster of their own, or add the other counts up to their interval first."
+            )
+
+
+def note_unknown_ids(what: str, ids: "pd.Index[str]", known: "pd.Index[str]", findings: Findings) -> None:
+    """Ids that differ only in spelling, such as 7 and 007, would otherwise pass unnoticed as different roads."""
+    unknown = ids.difference(known)
+    if len(unknown) and len(known):
+        findings.note(
+            f"{len(unknown):,} of {len(ids):,} {what}: {some(unknown)}. Known ids look like {some(known, 3)}."
+        )
 
 
 def read_context(
@@ -162,8 +200,11 @@ def with_weather_and_events(
 ) -> Context:
     """Each row replaces what the context has for the same station and time, or for the same event."""
     if weather is not None:
-        rows = pd.concat([context.weather, read_weather_frame(weather, WeatherSource(), context.zone, findings)])
-        context = context.with_weather(rows.groupby(tidy.WEATHER_KEY, dropna=False, as_index=False).last())
+        rows = _at_known_stations(read_weather_frame(weather, WeatherSource(), context.zone, findings), context)
+        if len(context.weather):
+            rows = rows.dropna(subset="precipitation_mm")  # a row with only a temperature replaces nothing
+        old, new = (pd.MultiIndex.from_frame(part[["station", "time"]]) for part in (context.weather, rows))
+        context = context.with_weather(pd.concat([context.weather[~old.isin(new)], rows], ignore_index=True))
     if events is not None:
         listed = read_events([features("events", events)], EventSource(), context.zone, findings)
         rows = tidy.conform(on_segments(listed, context.segments), tidy.EVENTS)
@@ -172,6 +213,28 @@ def with_weather_and_events(
         others = context.events[~context.events["event_id"].isin(rows["event_id"])]
         context = replace(context, events=pd.concat([others, rows], ignore_index=True))
     return context
+
+
+def _without_unused_categories(frame: pd.DataFrame) -> pd.DataFrame:
+    """A filtered frame still lists the ids that it no longer has."""
+    frame = frame.copy(deep=False)
+    for name in frame.select_dtypes("category"):
+        frame[name] = frame[name].cat.remove_unused_categories()
+    return frame
+
+
+def _at_known_stations(rows: pd.DataFrame, context: Context) -> pd.DataFrame:
+    """Weather that names no place holds everywhere. A station that is new needs a position, to be anyone's nearest."""
+    stations = context.stations.index
+    unplaced = set(rows["station"][rows["latitude"].isna()]) - set(stations)
+    if not (unplaced and len(stations)):
+        return rows
+    if set(rows["station"]) == {""}:
+        return rows.drop(columns="station").merge(stations.to_frame(index=False), how="cross")
+    raise InputError(
+        f"The weather is of the station {min(unplaced)!r}, which is new and has no `latitude` and `longitude`. "
+        f"Add them, leave out `station`, or use a known one: {some(map(repr, stations))}."
+    )
 
 
 def read_weather_frame(frame: pd.DataFrame, source: WeatherSource, zone: str, findings: Findings) -> pd.DataFrame:

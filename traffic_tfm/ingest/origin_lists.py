@@ -1,5 +1,6 @@
 """The origins that a backtest is asked for: by a span, or listed in a file or a frame."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -14,7 +15,7 @@ from traffic_tfm.ingest.formats.time_columns import parse_instants
 from traffic_tfm.instants import Time, optional_time
 from traffic_tfm.task import parse_duration
 
-OriginList = str | Path | pd.DataFrame | None
+OriginList = str | Path | pd.DataFrame | Iterable[Time] | None
 
 
 def wanted_origins(zone: str, start: Time, end: Time, every: str | None, listed: OriginList) -> WantedOrigins:
@@ -26,11 +27,12 @@ def wanted_origins(zone: str, start: Time, end: Time, every: str | None, listed:
     )
 
 
-def _read(listed: str | Path | pd.DataFrame, zone: str) -> Origins:
-    if isinstance(listed, pd.DataFrame):
-        table = frame_features("The frame of origins", listed).table
-    else:
+def _read(listed: OriginList, zone: str) -> Origins:
+    if isinstance(listed, str | Path):
         table = open_tables(files.find_files(Path.cwd(), [str(listed)])[0], Source(), ["origin", "segment_id"])[0]
+    else:
+        frame = listed if isinstance(listed, pd.DataFrame) else pd.DataFrame({"origin": pd.Series(listed)})
+        table = frame_features("The list of origins", frame.reset_index(drop="origin" in frame)).table
     column, ids = table.find("origin"), table.find("segment_id")
     if not column:
         raise InputError(f"{table.label} has no column 'origin'. It needs one, and optionally 'segment_id'.")

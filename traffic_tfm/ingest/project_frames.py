@@ -14,7 +14,7 @@ from traffic_tfm.errors import InputError, without_settings
 from traffic_tfm.ingest.context.events import read_events
 from traffic_tfm.ingest.direct import store_events, store_readings
 from traffic_tfm.ingest.findings import Findings
-from traffic_tfm.ingest.formats.tables import Table
+from traffic_tfm.ingest.formats.tables import Table, cell_text
 from traffic_tfm.ingest.from_files import keep_rejected
 from traffic_tfm.ingest.from_frames import features, read_weather_frame
 from traffic_tfm.ingest.quality.report import IngestReport, assess
@@ -45,7 +45,7 @@ def _for_parquet(kind: str, frame: pd.DataFrame) -> pd.DataFrame:
     """A named index becomes columns, and a column of Python objects becomes the text that a CSV file would hold."""
     found = features(kind, frame)
     [rows] = found.table.chunks()
-    rows = rows.astype({name: "str" for name in rows if rows[name].dtype == object})
+    rows = rows.assign(**{name: rows[name].map(cell_text) for name in rows.columns if rows[name].dtype == object})
     return rows if found.shapes is None else gpd.GeoDataFrame(rows, geometry=found.shapes.set_axis(rows.index))
 
 

@@ -32,11 +32,19 @@ class FrameHistory(History):
         return cls(config, task, firsts, until, -1, readings, context)
 
     def continued_by(self, readings: pd.DataFrame) -> "FrameHistory":
-        """A history of the segments that `readings` name. This one supplies the time before their first row."""
-        earlier = self.readings[self.readings["time"] < readings["time"].min()]
-        ids = earlier["segment_id"].cat.set_categories(readings["segment_id"].cat.categories)
-        rows = pd.concat([earlier.assign(segment_id=ids)[ids.notna()], readings], ignore_index=True)
-        return self.of(self.config, rows, self.whole_context, keep_silent=True)
+        """A history of the segments that `readings` name, with this one's readings where they are needed.
+
+        Readings that go on past this history are news, so they add to it and correct it. Readings that end within it
+        are a version of the past whose gaps may be meant, so it supplies only the time before each segment's first row.
+        """
+        ids = self.readings["segment_id"].cat.set_categories(readings["segment_id"].cat.categories)
+        known = self.readings.assign(segment_id=ids)[ids.notna()]
+        if readings["time"].max() >= self.until:
+            rows = pd.concat([known, readings]).drop_duplicates(["segment_id", "time"], keep="last")
+        else:
+            firsts = readings.groupby("segment_id", observed=False)["time"].min().fillna(readings["time"].min())
+            rows = pd.concat([known[known["time"].array < firsts.array[known["segment_id"].cat.codes]], readings])
+        return self.of(self.config, rows.reset_index(drop=True), self.whole_context, keep_silent=True)
 
     def _read(
         self, measure: str, ids: "pd.Index[str]", grid: Grid, count: Callable[[int], None]

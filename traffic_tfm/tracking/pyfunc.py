@@ -16,6 +16,7 @@ from traffic_tfm.forecasting.bundle import load_bundle, save_bundle
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.outlook import Outlook
 from traffic_tfm.ingest.findings import Findings
+from traffic_tfm.ingest.formats.time_columns import parse_instants
 from traffic_tfm.ingest.from_frames import Choices, read_readings
 from traffic_tfm.instants import as_times, optional_time
 from traffic_tfm.panel.context import Context
@@ -88,8 +89,8 @@ class TrafficModel(PythonModel):
     def predict(self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         task = self._model.lineage.task
         rows = model_input.reindex(columns=["segment_id", "time", task.measure, *WEATHER_RATES, "works"])
-        rows["time"] = pd.to_datetime(rows["time"], utc=True)
         with without_settings():
+            [rows["time"]] = parse_instants(rows, ["time"], "UTC", "The model's input")
             readings = read_readings(rows[["segment_id", "time", task.measure]], self._config, Findings())
         known_ahead = _with_weather_and_works(self._context, rows, task.step_s)
         history = FrameHistory.of(self._config, readings, known_ahead, keep_silent=True)

@@ -54,13 +54,21 @@ class FitOptions:
     same_roads: bool = False  # as the model that it starts from, which then needs only a gentle refresh
 
     def __post_init__(self) -> None:
+        for name, (lowest, highest) in RANGES.items():
+            self._check_number(name, lowest, highest)
         if any(limit is not None and limit < 1 for limit in (self.max_time_s, self.max_steps)):
             raise InputError("--max-time and --max-steps must be above zero.")
-        for name, (lowest, highest) in RANGES.items():
-            value: Any = getattr(self, name)
-            kind, words = (Real, "a number") if name in FRACTIONS else (Integral, "a whole number")
-            if value is not None and not (isinstance(value, kind) and lowest <= float(value) <= highest):
-                raise InputError(f"`{name}` must be {words} from {lowest} to {highest}, and is {value!r}.")
+        self._check_number("max_steps", 1, 10**9)
+
+    def _check_number(self, name: str, lowest: float, highest: float) -> None:
+        value: Any = getattr(self, name)
+        if value is None and getattr(FitOptions, name) is None:
+            return
+        is_fraction = name in FRACTIONS
+        if not (isinstance(value, Real if is_fraction else Integral) and lowest <= float(value) <= highest):
+            kind = "a number" if is_fraction else "a whole number"
+            raise InputError(f"`{name}` must be {kind} from {lowest} to {highest}, and is {value!r}.")
+        object.__setattr__(self, name, float(value) if is_fraction else int(float(value)))  # JSON has no NumPy numbers
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
         """Takes ModelSettings. A value of None changes nothing."""

@@ -10,7 +10,7 @@ import pandas as pd
 import shapely
 
 from traffic_tfm.config import EventSource
-from traffic_tfm.errors import InputError, NeedsSettingError
+from traffic_tfm.errors import NeedsSettingError
 from traffic_tfm.ingest.context.wzdx import read_wzdx
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats import cells
@@ -121,8 +121,10 @@ def _impact(cell: str, source: EventSource, where: str) -> float:
             return meanings[word]
     share = pd.to_numeric(cell.replace(",", ".").removesuffix("%"), errors="coerce") / (100 if "%" in cell else 1)
     if not 0 <= share <= 1:
-        raise InputError(
-            f"{where}: {cell!r} is not an impact. Give the share of the road taken, from 0 to 1, or say what "
-            f'the word means: impacts = {{ "{cell}" = 0.5 }}.'
+        raise NeedsSettingError(
+            f"{where}: {cell!r} is not an impact.",
+            setting="Give the share of the road taken, from 0 to 1, or say what the word means: "
+            f'impacts = {{ "{cell}" = 0.5 }}.',
+            change="Give the share of the road taken, from 0 to 1.",
         )
     return float(share)

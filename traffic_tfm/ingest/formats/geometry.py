@@ -19,7 +19,7 @@ from pyproj import CRS
 from pyproj.exceptions import CRSError
 
 from traffic_tfm.config import Located
-from traffic_tfm.errors import InputError
+from traffic_tfm.errors import InputError, NeedsSettingError
 from traffic_tfm.ingest.formats import cells, files
 from traffic_tfm.ingest.formats.opening import open_tables
 from traffic_tfm.ingest.formats.tables import Table, frame_table
@@ -71,9 +71,11 @@ def open_features(path: Path | Features, source: Located, expected: Collection[s
 
 
 def frame_features(label: str, frame: pd.DataFrame) -> Features:
-    """Wraps a frame. A named index counts as columns, and a GeoDataFrame brings its geometry."""
-    shapes = frame.geometry if isinstance(frame, gpd.GeoDataFrame) else None
+    """A named index counts as columns, an index of times as `time`, and a GeoDataFrame brings its geometry."""
+    shapes = frame.geometry if isinstance(frame, gpd.GeoDataFrame) and frame.active_geometry_name in frame else None
     columns = pd.DataFrame(frame if shapes is None else frame.drop(columns=shapes.name))
+    if isinstance(columns.index, pd.DatetimeIndex) and columns.index.name is None:
+        columns = columns.rename_axis("time")
     in_index = [name for name in columns.index.names if name is not None and name not in columns]
     return Features(frame_table(label, columns.reset_index(in_index) if in_index else columns), shapes)
 
@@ -149,9 +151,10 @@ def _in_wgs84(shapes: Shapes, crs: Any, zone: str | None, label: str) -> Shapes:
             f"{label} has a point at latitude {y[outside][0]}, longitude {x[outside][0]}. Correct or remove it."
         )
     if len(x) and max(np.abs(x).max(), np.abs(y).max()) > 180:
-        raise InputError(
-            f"{label} has coordinates such as ({x[0]:.0f}, {y[0]:.0f}), which are not longitude and latitude. "
-            'Name their coordinate system, such as crs = "EPSG:25833".'
+        raise NeedsSettingError(
+            f"{label} has coordinates such as ({x[0]:.0f}, {y[0]:.0f}), which are not longitude and latitude.",
+            setting='Name their coordinate system, such as crs = "EPSG:25833".',
+            change="Convert them, or give a GeoDataFrame its `crs`.",
         )
     if len(x) and (np.abs(y).max() > 90 or _looks_swapped(float(np.median(x)), float(np.median(y)), zone)):
         raise InputError(

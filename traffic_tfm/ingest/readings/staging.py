@@ -15,7 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from traffic_tfm.config import Config, ObservationSource
-from traffic_tfm.errors import InputError, TooLargeError
+from traffic_tfm.errors import InputError, NeedsSettingError, TooLargeError
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats import times
 from traffic_tfm.ingest.formats.cells import Codebook
@@ -256,7 +256,9 @@ def _check_counting_interval(starts: Seconds, step_s: int, label: str) -> None:
     gaps = np.diff(np.unique(starts[~np.isnan(starts)])).astype(np.int64)
     gap = np.gcd.reduce(gaps)
     if len(gaps) >= 23 and step_s < gap <= HOUR_S and np.mean(gaps == gap) > 0.8:
-        raise InputError(
-            f"{label} has a count every {format_duration(gap)}, but the project's `step` is "
-            f"{format_duration(step_s)}. Counts over different intervals cannot be mixed: correct `step`."
+        raise NeedsSettingError(
+            f"{label} has a count every {format_duration(gap)}, but the readings' step is {format_duration(step_s)}. "
+            "Counts over different intervals cannot be mixed.",
+            setting="Correct `step`.",
+            change=f"Give a count for every {format_duration(step_s)}.",
         )
