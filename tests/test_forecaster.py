@@ -122,7 +122,7 @@ def test_an_hourly_counter_among_quarter_hourly_ones_is_refused():
 
 
 def test_new_weather_replaces_an_earlier_forecast_at_every_station(city):
-    issued = city.weather.assign(issued=city.weather["time"] - pd.Timedelta("1d"), station="airport")
+    issued = city.weather.assign(issued=city.weather["time"] - pd.Timedelta("24h"), station="airport")
     forecaster = Forecaster("3h", timezone="Europe/Berlin", measure="speed")
     forecaster.fit(city.observations, weather=issued, max_steps=60)
     plain = forecaster.predict()
