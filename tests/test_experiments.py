@@ -15,7 +15,7 @@ import pytest
 import traffic_tfm
 from tests.making import cli, readings
 from traffic_tfm import InputError, NotFoundError, Project
-from traffic_tfm.evaluation.comparison import mean_with_margin
+from traffic_tfm.evaluation.comparison import difference_interval
 from traffic_tfm.experiments.provenance import _without_secrets
 
 LEAVES_THE_ENVIRONMENT = """
@@ -140,12 +140,21 @@ def test_compare_starts_after_the_model_that_saw_most(copied):
 def test_equal_models_differ_beyond_chance_about_one_time_in_twenty_though_their_errors_persist():
     random = np.random.default_rng(0)
     origins = pd.date_range("2024-01-01", periods=30 * 24, freq="1h", tz="UTC")
-    weights, false_alarms = pd.Series(100, origins), 0
+    false_alarms = 0
     for _ in range(400):
         persistent = np.convolve(random.normal(size=len(origins) + 23), np.ones(24), "valid")  # lasts a day
-        mean, margin = mean_with_margin(pd.Series(persistent, origins), weights, 3600, 0.95)
-        false_alarms += abs(mean) > margin
+        hardness = random.lognormal(sigma=0.5, size=30).repeat(24)
+        errors = {"scored": 100, "mae": hardness * (50 - persistent), "other_mae": hardness * (50 + persistent)}
+        low, high = difference_interval(pd.DataFrame(errors, origins), 3600, 0.95)
+        false_alarms += not low <= 0 <= high
     assert 8 <= false_alarms <= 36
+
+
+def test_one_hard_week_does_not_hide_a_model_that_is_worse_in_every_week():
+    weeks = pd.date_range("2024-01-01", periods=12, freq="7D", tz="UTC")
+    errors = {"scored": 100, "mae": [40] * 11 + [90], "other_mae": [48, 52] * 5 + [50, 220]}
+    low, high = difference_interval(pd.DataFrame(errors, weeks), 86400, 0.95)
+    assert 0 < low < (770 - 530) / 12 < high
 
 
 def test_after_a_retraining_a_plain_training_can_still_win(project_of, tmp_path):

@@ -17,6 +17,7 @@ from traffic_tfm.task import DAY_S
 
 CONFIDENCE = 0.95
 MIN_BLOCKS, MAX_BLOCKS = 4, 12
+TINY = 1e-9  # keeps the ratio defined for a block without any error
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,7 +32,9 @@ class Comparison(Result):
 
     def parts(self) -> Parts:
         span = f"from {self.origins[0]:%Y-%m-%d %H:%M} to {self.origins[-1]:%Y-%m-%d %H:%M} UTC"
-        table = self.scores.reset_index().round(3).astype(object).fillna("")
+        figures = self.scores.select_dtypes(float).map("{:,.3f}".format, na_action="ignore")
+        table = self.scores.assign(**figures.to_dict("series"), scored=self.scores["scored"].map("{:,}".format))
+        table = table.astype(object).fillna("").reset_index()
         return [f"Task {self.task} ({self.unit}), {len(self.origins):,} origins {span}:", table, *self.notes]
 
     def as_dict(self) -> dict[str, Any]:
@@ -64,46 +67,46 @@ def compare(history: History, models: dict[str, Model], wanted: WantedOrigins) -
         rmse = result.scores.by_slice["rmse"]["all", "model"]
         rows[name] = {"scored": result.scores.scored, "mae": result.scores.mae(), "rmse": rmse}
         if name != first_name:
-            by_origin = result.scores.by_origin
-            differences = by_origin["mae"] - first.scores.by_origin["mae"]
-            difference, margin = mean_with_margin(differences, by_origin["scored"], history.task.horizon_s, confidence)
-            rows[name] |= {"difference": difference, "low": difference - margin, "high": difference + margin}
-            rows[name]["verdict"] = _verdict(difference, margin)
+            errors = first.scores.by_origin.assign(other_mae=result.scores.by_origin["mae"])
+            low, high = difference_interval(errors, history.task.horizon_s, confidence)
+            difference = result.scores.mae() - first.scores.mae()
+            rows[name] |= {"difference": difference, "low": low, "high": high, "verdict": _verdict(low, high)}
 
     notes = [
-        f"`difference` is the MAE less that of {first_name}, and `low` to `high` its {CONFIDENCE:.0%} interval. "
-        "That covers the luck of which days were scored. To see the luck of training, train again with another seed."
+        f"`difference` is the MAE less that of {first_name}, and `low` to `high` its {CONFIDENCE:.0%} interval.",
+        "That covers the luck of which days were scored. To see the luck of training, train again with another seed.",
     ]
     notes += dict.fromkeys(note for result in results.values() for note in result.notes)
     scores = pd.DataFrame.from_dict(rows, "index").rename_axis("model")
     return Comparison(first.task, first.unit, first.origins, scores, notes)
 
 
-def mean_with_margin(
-    values: "pd.Series[float]", weights: "pd.Series[int]", horizon_s: int, confidence: float
-) -> tuple[float, float]:
-    """The weighted mean of values by origin, and half the width of its interval. That is NaN with too few days.
+def difference_interval(errors: pd.DataFrame, horizon_s: int, confidence: float) -> tuple[float, float]:
+    """The interval of `other_mae` less `mae`, which `errors` gives by origin with `scored`. NaN with too few days.
 
     Errors of neighbouring origins, and of all segments at one time, move together. So the origins are cut into a few
-    long blocks, of at least a day and two horizons, and only the blocks count as independent.
+    long blocks, of at least a day and two horizons, and only the blocks count as independent. Blocks are compared by
+    the ratio of their errors, so that one hard week does not hide what all the others agree on.
     """
-    mean = float(np.average(values, weights=weights))
-    seconds = (values.index - values.index.min()).total_seconds().to_numpy()
+    seconds = (errors.index - errors.index.min()).total_seconds().to_numpy()
     block_days = np.ceil(max(DAY_S, 2 * horizon_s, (seconds.max() + 1) / MAX_BLOCKS) / DAY_S)
     block = seconds // (block_days * DAY_S)
-    residuals = ((values - mean) * weights).groupby(block).sum()
-    shares = weights.groupby(block).sum() / weights.sum()
-    if len(residuals) < MIN_BLOCKS:
-        return mean, np.nan
-    # A block that holds much of the weight pulls the mean towards itself, which this correction undoes.
-    standard_error = np.sqrt((residuals**2 / (1 - shares)).sum()) / weights.sum()
-    effective_blocks = 1 / (shares**2).sum()
-    return mean, float(stats.t.ppf((1 + confidence) / 2, effective_blocks - 1) * standard_error)
+    scored = errors["scored"].groupby(block).sum()
+    if len(scored) < MIN_BLOCKS:
+        return np.nan, np.nan
+    first = (errors["mae"] * errors["scored"]).groupby(block).sum() + TINY
+    other = (errors["other_mae"] * errors["scored"]).groupby(block).sum() + TINY
+    spread = np.sqrt(np.cov(np.log(other / first), aweights=scored))
+    # The overall ratio follows the blocks with large errors, so it rests on fewer blocks than there are.
+    shares = (first + other) / (first + other).sum()
+    margin = stats.t.ppf((1 + confidence) / 2, len(scored) - 1) * spread * np.sqrt((shares**2).sum())
+    mae, other_mae = first.sum() / scored.sum(), other.sum() / scored.sum()
+    return float(other_mae * np.exp(-margin) - mae), float(other_mae * np.exp(margin) - mae)
 
 
-def _verdict(difference: float, margin: float) -> str:
-    if np.isnan(margin):
+def _verdict(low: float, high: float) -> str:
+    if np.isnan(low):
         return "too few days to tell"
-    if abs(difference) <= margin:
+    if low <= 0 <= high:
         return "within chance"
-    return "better" if difference < 0 else "worse"
+    return "better" if high < 0 else "worse"
