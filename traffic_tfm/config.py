@@ -63,6 +63,19 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _to_last_ids(renamed: dict[str, str]) -> dict[str, str]:
+    """Follows a sensor that was replaced several times to its last id."""
+    last_ids = {}
+    for first in renamed:
+        line = [first]
+        while line[-1] in renamed:
+            if renamed[line[-1]] in line:
+                raise ValueError(f"{first!r} leads back to itself. Give each old id its newer one.")
+            line.append(renamed[line[-1]])
+        last_ids[first] = line[-1]
+    return last_ids
+
+
 OneOrMore = Annotated[list[T], BeforeValidator(_as_list)]
 Names = OneOrMore[str]
 Zone = Annotated[str, AfterValidator(_as_validator(check_zone))]
@@ -127,10 +140,13 @@ class Units(Settings):
 
 class ObservationSource(Source):
     preset: Literal["npmrds", "pems", "webtris"] | None = None
-    layout: Literal["long", "column-per-segment", "column-per-interval"] = "long"
+    layout: Literal["long", "column-per-segment", "column-per-interval", "row-per-vehicle"] = "long"
     segment_id: Names = []
     site: str | None = None
     lane: str | None = None
+    absent_is_zero: bool | None = None  # whether a lane or class without a row counted nothing
+    interval: Step | None = None  # that one reading covers; by default, the spacing of each segment's stamps
+    cumulative: bool | None = None  # whether volumes are running totals
     time: Annotated[Names, Field(min_length=1, max_length=6)] = ["time"]
     stamps: Literal["start", "end"] | None = None
     timezone_per_segment: bool = False  # as NPMRDS's TMC_Identification.csv lists them
@@ -154,11 +170,15 @@ class ObservationSource(Source):
 
     @model_validator(mode="after")
     def _wide_layouts_name_their_measure(self) -> Self:
-        if self.layout != "long" and not self.measure:
+        if self.is_wide and not self.measure:
             raise ValueError(f'layout "{self.layout}" needs `measure`, one of {", ".join(MEASURES)}.')
-        if self.layout == "long" and (self.measure or self.columns or self.ignore):
+        if not self.is_wide and (self.measure or self.columns or self.ignore):
             raise ValueError('`measure`, `columns` and `ignore` need a `layout`. Or name a column: volume = "count".')
         return self
+
+    @property
+    def is_wide(self) -> bool:
+        return self.layout.startswith("column-per")
 
     @property
     def measure_columns(self) -> dict[Measure, list[str]]:
@@ -294,6 +314,7 @@ class Config(Settings):
     store: str | None = None
     future_weather: bool | None = None
     trusted_segments: Names = []
+    joined_segments: Annotated[dict[str, str], AfterValidator(_to_last_ids)] = {}  # old id: new id
     observations: Annotated[OneOrMore[ObservationSource], Field(min_length=1)]
     segments: OneOrMore[SegmentSource] = []
     links: OneOrMore[LinkSource] = []
@@ -342,7 +363,7 @@ class Config(Settings):
         location_fields = {"__all__": {"paths", "exclude", "url", "token_variable"}}
         kinds = ("observations", "weather", "events", "calendars")
         shown = self.model_dump(
-            include={"timezone", "country", *kinds},
+            include={"timezone", "country", "joined_segments", *kinds},
             exclude=dict.fromkeys(kinds, location_fields),
             exclude_defaults=True,
         )

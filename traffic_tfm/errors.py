@@ -19,11 +19,17 @@ class NotFoundError(InputError):
 
 
 class NeedsSettingError(InputError):
-    """A table cannot be read as it is. For a file, the remedy is a setting; a frame or a request has to be changed."""
+    """A table cannot be read as it is. For a file, the remedy is a setting; a frame or a request has to be changed.
 
-    def __init__(self, cause: str, setting: str = "", change: str = "") -> None:
+    `likely` holds the settings that probably answer it, which `init` writes as lines to decide.
+    """
+
+    def __init__(
+        self, cause: str, setting: str = "", change: str = "", likely: dict[str, object] | None = None
+    ) -> None:
         super().__init__(f"{cause} {setting}".strip())
         self.without_settings = f"{cause} {change}"
+        self.likely = likely or {}
 
 
 class TooLargeError(InputError):

@@ -72,7 +72,10 @@ class Layout:
         self._site = _site_name(source.site, table) if source.site is not None else ""
         self._clocks: list[str] = []  # by column, where each interval has one
         self.stamps = source.stamps
-        if source.layout == "long":
+        self.constants: dict[str, str] = {}  # the columns that no setting reads and that hold one value, with it
+        if source.layout == "row-per-vehicle":
+            self.measures = self._named_columns()
+        elif source.layout == "long":
             self.measures = self._long_columns()
         else:
             assert source.measure
@@ -80,6 +83,10 @@ class Layout:
             if source.layout == "column-per-interval":
                 self._clocks, are_starts = _interval_clocks(self.measures[source.measure], step_s, table.label)
                 self.stamps = "start" if are_starts else source.stamps
+
+    def parse_stamps(self, texts: "pd.Index[str]", zone: str) -> times.Stamps:
+        """Reads the distinct stamps that `rows` gave."""
+        return times.parse_stamps(texts, zone, self.table.label, self.source.date_order)
 
     def rows(self) -> Iterator[RawRows]:
         """Yields the table chunk by chunk. Rows with too many cells, or that fail `quality`, are rejected."""
@@ -91,11 +98,14 @@ class Layout:
                 chunk = chunk[~chunk[OVERFLOW]]
             chunk = self._passing_quality(chunk)
             if len(chunk):
-                yield self._long_rows(chunk) if self.source.layout == "long" else self._wide_rows(chunk)
+                yield self._wide_rows(chunk) if self.source.is_wide else self._long_rows(chunk)
+
+    def _named_columns(self) -> dict[Measure, list[str]]:
+        named = self.source.measure_columns
+        return {measure: [self.table.column(name, measure) for name in names] for measure, names in named.items()}
 
     def _long_columns(self) -> dict[Measure, list[str]]:
-        named = self.source.measure_columns
-        columns = {measure: [self.table.column(name, measure) for name in names] for measure, names in named.items()}
+        columns = self._named_columns()
         columns = columns or {measure: [column] for measure in MEASURES if (column := self.table.find(measure))}
         if not columns:
             raise NeedsSettingError(
@@ -147,6 +157,8 @@ class Layout:
             measure: [self._numbers(chunk[column], column, measure) for column in columns]
             for measure, columns in self.measures.items()
         }
+        if self.source.layout == "row-per-vehicle":
+            values["volume"] = [np.ones(len(chunk))]
         lane = cells.factorize(chunk[self._lane]) if self._lane else None
         stamp = stamp_texts(chunk, self.time)
         return RawRows(chunk.index.to_numpy(), self._segments(chunk), stamp, lane, values | self._closed(chunk, 1))

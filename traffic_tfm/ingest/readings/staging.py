@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from traffic_tfm.config import Config, ObservationSource
 from traffic_tfm.errors import InputError, NeedsSettingError, TooLargeError
 from traffic_tfm.ingest.findings import Findings
-from traffic_tfm.ingest.formats import times
 from traffic_tfm.ingest.formats.cells import Codebook
 from traffic_tfm.ingest.formats.tables import Table
 from traffic_tfm.ingest.readings.duplicates import Settler
@@ -217,7 +216,7 @@ class Staging:
         rows = np.zeros(len(texts) * len(self._zones.names), np.int64)
         for count in counts.values():
             rows[: len(count)] += count
-        stamps = times.parse_stamps(texts, self._zones.names[0], label, self.source.date_order)
+        stamps = layout.parse_stamps(texts, self._zones.names[0])
         ends = layout.stamps == "end" or (layout.stamps is None and stamps.ends_interval and step_s > 60)
         by_zone = rows.reshape(len(texts), -1)  # stamp, zone
         zones = self._zones.to_read_in(by_zone[np.isnan(stamps.offset)].sum(0), label, self.findings)
