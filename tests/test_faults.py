@@ -115,6 +115,6 @@ def test_a_store_or_model_in_a_later_format_is_refused_and_left_alone(copied):
     card.write_text(json.dumps(json.loads(card.read_text()) | {"format": 2}))
     with pytest.raises(InputError, match="has format 2, and this release reads 1"):
         copied.forecast("speed")
-    DeltaTable(copied.workspace.store.readings.table.uri).alter.set_table_description("traffic-tfm store, format 2")
+    DeltaTable(copied.workspace.store.readings.table.uri).alter.set_table_description("traffic-tfm store, format 3")
     with pytest.raises(InputError, match="Upgrade traffic-tfm"):
         Project(copied.folder).status()

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from deltalake import (
     CommitProperties,
     DeltaTable,
+    Field,
     PostCommitHookProperties,
     QueryBuilder,
     WriterProperties,
@@ -30,7 +31,8 @@ from traffic_tfm import tidy
 from traffic_tfm.errors import InputError, TrafficError, UnavailableError
 from traffic_tfm.prefetch import prefetched
 
-FORMAT = 1
+FORMAT = 2
+DESCRIPTION = f"traffic-tfm store, format {FORMAT}"
 # Files that no commit lists are kept this long: a writer may be about to commit them, or a reader to open them.
 VACUUM_AFTER_H = 24
 SETTINGS = {
@@ -63,6 +65,7 @@ class Table:
         self, root: str, name: str, schema: pa.Schema, order: Sequence[str] = (), partitions: Sequence[str] = ()
     ) -> None:
         """`root` is a folder or an s3:// address. Delta keeps no order of rows, so `read` sorts by `order`."""
+        self.name = name
         self.uri = f"{root}/{name}"
         self.schema = schema
         self.generation = 0  # counts how often the folder was replaced, or its log cleaned up
@@ -122,9 +125,15 @@ class Table:
         """Runs `sql`, in which the table is called `t`. Returns None before the first commit."""
         with self._handle_lock, self._translating_errors():
             delta = self._shared_handle()
-            snapshot = QueryBuilder().register("t", delta) if delta else None
+            if not delta:
+                return None
+            absent = self._absent_fields(delta)
+            snapshot = QueryBuilder().register("stored" if absent else "t", delta)
+        if absent:
+            nulls = ", ".join(f"arrow_cast(NULL, '{str(field.type).title()}') AS {field.name}" for field in absent)
+            sql = f"WITH t AS (SELECT *, {nulls} FROM stored) {sql}"
         with self._translating_errors():
-            return pa.table(snapshot.execute(sql).read_all()) if snapshot else None
+            return pa.table(snapshot.execute(sql).read_all())
 
     def query_frame(self, sql: str) -> pd.DataFrame:
         """Like `query`, as a frame. Before the first commit it has the table's columns and no rows."""
@@ -141,10 +150,11 @@ class Table:
             if not delta:
                 return
             dataset = delta.to_pyarrow_dataset(filesystem=files, parquet_read_options=options)
+            schema = pa.schema([*dataset.schema, *self._absent_fields(delta)])
         with self._translating_errors():
             for file in dataset.get_fragments(where):
-                for group in file.split_by_row_group(where, dataset.schema):
-                    rows = group.to_table(dataset.schema, columns, where, batch_size=1 << 21, use_threads=False)
+                for group in file.split_by_row_group(where, schema):
+                    rows = group.to_table(schema, columns, where, batch_size=1 << 21, use_threads=False)
                     yield from rows.to_batches()
 
     def identity(self) -> str:
@@ -166,8 +176,11 @@ class Table:
         """`frame` with the columns and types that `read` would return."""
         return tidy.conform(frame, self.schema)
 
-    def append(self, frames: Iterator[pd.DataFrame] | pd.DataFrame) -> None:
-        """Writes all the frames in one commit. Without rows there is no commit."""
+    def append(self, frames: Iterator[pd.DataFrame] | pd.DataFrame, after: int | None = None) -> None:
+        """Writes all the frames in one commit. Without rows there is no commit.
+
+        With `after`, the commit directly follows that version, or else it raises ConflictError.
+        """
         if isinstance(frames, pd.DataFrame):
             frames = iter([frames])
         parts = (tidy.as_table(frame, self.schema) for frame in frames if len(frame))
@@ -185,9 +198,22 @@ class Table:
                 raise
 
         try:
-            self._write(pa.RecordBatchReader.from_batches(self.schema, batches()), mode="append")
+            self._write(pa.RecordBatchReader.from_batches(self.schema, batches()), after, mode="append")
         except UnavailableError as error:
             raise (failures[0] if failures else error) from None
+
+    def commit_nothing(self, after: int) -> None:
+        """Makes the version after `after`, with no rows."""
+        self._write(self.schema.empty_table(), after, mode="append")
+
+    def upgrade(self) -> None:
+        """Marks a table of an earlier format, so that earlier releases refuse it, and adds the columns that it lacks."""
+        with self._handle_lock, self._translating_errors():
+            delta = self._shared_handle()
+            if delta and delta.metadata().description != DESCRIPTION:
+                DeltaTable(self.uri).alter.set_table_description(DESCRIPTION)
+            if delta and (absent := self._absent_fields(delta)):
+                DeltaTable(self.uri).alter.add_columns([Field.from_arrow(field) for field in absent])
 
     def replace(self, frame: pd.DataFrame) -> None:
         """Overwrites the table, but only if the rows differ. It reads every row, so it suits small tables."""
@@ -202,10 +228,7 @@ class Table:
 
     def swap(self, frame: pd.DataFrame, version: int) -> None:
         """Replaces every row if the table is still at `version`, and raises ConflictError if not."""
-        with self._handle_lock:
-            if self.version() != version:
-                raise ConflictError(f"{self.uri} has changed.")
-            self._write(tidy.as_table(frame, self.schema), self._delta, mode="overwrite" if version >= 0 else "error")
+        self._write(tidy.as_table(frame, self.schema), version, mode="overwrite" if version >= 0 else "error")
 
     def delete(self, where: str) -> None:
         with self._translating_errors():
@@ -237,6 +260,11 @@ class Table:
     def _sorted(self, table: pa.Table) -> pa.Table:
         return table.sort_by(self._order) if self._order else table
 
+    def _absent_fields(self, delta: DeltaTable) -> list[pa.Field]:
+        """The columns that a table of an earlier format lacks. They read as empty."""
+        stored = {field.name for field in delta.schema().fields}
+        return [field for field in self.schema if field.name not in stored]
+
     def _shared_handle(self) -> DeltaTable | None:
         """Brings the readers' handle up to date. The caller must hold `_handle_lock`."""
         with self._translating_errors():
@@ -257,12 +285,14 @@ class Table:
             raise InputError(f"{self.uri} has format {match[1]}, and this release reads {FORMAT}. Upgrade traffic-tfm.")
         return delta
 
-    def _write(self, data: pa.Table | pa.RecordBatchReader, delta: DeltaTable | None = None, **options: Any) -> None:
+    def _write(self, data: pa.Table | pa.RecordBatchReader, after: int | None = None, **options: Any) -> None:
         # Writing through an opened table makes an overwrite fail, not drop rows, if another writer got in.
         with self._translating_errors():
-            delta = delta or self._new_handle()
+            delta = self._new_handle()
+            if after not in (None, delta.version() if delta else -1):
+                raise CommitFailedError
             if not delta:
-                options |= {"description": f"traffic-tfm store, format {FORMAT}", "configuration": SETTINGS}
+                options |= {"description": DESCRIPTION, "configuration": SETTINGS}
             write_deltalake(delta or self.uri, data, partition_by=self._partitions, **WRITE_OPTIONS, **options)
         self._s3_checked_at = -math.inf  # so that this process sees its own write at once
 
