@@ -15,7 +15,7 @@ from typer import Argument, Option
 
 from traffic_tfm.errors import StoppedError, TrafficError, UnavailableError
 
-from . import models, questions
+from . import corrections, models, questions
 from .models import MaxTime, TaskName
 from .options import HERE, Command, Folder, ForecastFile, open_project, quote_for_shell
 
@@ -92,9 +92,13 @@ def init(
 
 
 @app.command(cls=Command)
-def ingest(project: Folder = HERE) -> None:
+def ingest(
+    project: Folder = HERE,
+    reread: Annotated[bool, Option("--reread", help="Read the unchanged files again too.")] = False,
+    confirm: Annotated[bool, Option("--confirm", help="Store what was refused with a request to confirm it.")] = False,
+) -> None:
     """Read new and changed files into the store, and report on their quality. Safe to repeat."""
-    print(open_project(project).ingest())
+    print(open_project(project).ingest(reread=reread, confirm=confirm))
 
 
 @app.command(cls=Command)
@@ -200,6 +204,7 @@ def mlflow(project: Folder = HERE, port: Port = 5000) -> None:
     servers.serve_mlflow(open_project(project), port)
 
 
+app.add_typer(corrections.app)
 app.add_typer(models.app)
 app.add_typer(questions.app)
 

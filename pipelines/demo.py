@@ -15,6 +15,7 @@ SETTINGS = f"""\
 description = "{DESCRIPTION}"
 timezone = "{ZONE}"
 step = "15min"
+future_weather = true
 
 [[observations]]
 paths = ["data/observations.parquet"]

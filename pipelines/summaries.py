@@ -6,6 +6,7 @@ import pandas as pd
 
 from traffic_tfm import Accuracy, Project, clock
 from traffic_tfm.display import age, in_local_time, local_time
+from traffic_tfm.errors import some
 from traffic_tfm.task import QUANTILE_NAMES
 
 RETRAIN = "The settings have changed since the model was trained. Run `traffic-tfm train`."
@@ -24,6 +25,8 @@ def describe_forecast(project: Project, all_rows: pd.DataFrame, out: Path | None
         counts = flagged.explode("degraded").drop_duplicates()["degraded"].value_counts()
         if len(counts):
             lines.append("  Degraded segments: " + ", ".join(f"{count:,} {reason}" for reason, count in counts.items()))
+        if left_out := project.live.left_out(task):
+            lines.append(f"  {left_out}")
         run = project.live.run_info(task, first["origin"])
         if run and run.is_stale(task.step_s):
             lines.append(
@@ -61,6 +64,8 @@ def describe_status(project: Project) -> str:
             lines.append(f"  feed      the newest reading is {age(task['feed_age_s'])} old")
         if pd.notna(task["mae"]):
             lines.append(f"  live      {Accuracy.describe(task.to_dict())}")
+    if set_aside := project.live.files_set_aside():
+        lines.append(f"Files set aside: {len(set_aside):,} ({some(set_aside)}). `traffic-tfm sources` says why.")
     for name, job in project.jobs().iterrows():
         state = f"FAILED {job['failures']} times: {job['error'].splitlines()[-1]}" if job["failures"] else "ok"
         lines.append(f"Job {name}: last run {age((clock.now() - job['ended']).total_seconds())} ago, {state}")

@@ -11,7 +11,7 @@ from traffic_tfm import Project
 
 from .metrics import CountReplies, Metrics, reply_counter
 from .problems import PROBLEM, add_problem_handlers
-from .routes import advice, feed, forecasts, health, network, ogc, page
+from .routes import advice, corrections, feed, forecasts, health, network, ogc, page
 from .security import Access, Guard
 from .state import State
 from .static_files import PageFiles
@@ -34,7 +34,7 @@ def create_app(project: Project, host: str = "127.0.0.1") -> FastAPI:
     app.add_middleware(Guard, access=access)
     app.add_middleware(CountReplies, replies=replies)
     add_problem_handlers(app)
-    for routes in (forecasts, network, feed, advice, health, ogc, page):
+    for routes in (forecasts, network, feed, corrections, advice, health, ogc, page):
         app.include_router(
             routes.router,
             responses={"4XX": PROBLEM},

@@ -18,7 +18,7 @@ KEY_VARIABLE = "TRAFFIC_TFM_API_KEY"
 MAX_BODY_BYTES, MAX_WRITE_BYTES = 2_000_000, 20_000_000
 PROBES = {"/healthz", "/readyz"}
 DESCRIPTIONS = {"/", "/docs", "/openapi.json"}  # they hold no data, and a browser cannot send the key for them
-WRITES = {("POST", "/v1/observations"), ("POST", "/v1/events")}
+WRITES = {("POST", "/v1/observations"), ("POST", "/v1/events"), ("POST", "/v1/exclusions")}
 
 
 def is_loopback(host: str) -> bool:
@@ -55,7 +55,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
-        is_write = (scope["method"], scope["path"].rstrip("/")) in WRITES
+        is_write = scope["method"] == "DELETE" or (scope["method"], scope["path"].rstrip("/")) in WRITES
         limit = MAX_WRITE_BYTES if is_write else MAX_BODY_BYTES
         received = 0
 

@@ -7,8 +7,8 @@ import pytest
 
 from tests.making import readings, stored, write
 from traffic_tfm import InputError, Project
-from traffic_tfm.ingest.files_read import FilesRead
 from traffic_tfm.panel.build import load_panel
+from traffic_tfm.store.commit import Commit
 from traffic_tfm.store.tables import Table
 
 T = "2024-05-13 08:00"
@@ -28,7 +28,7 @@ def test_a_repeated_ingest_a_copy_and_equal_rows_change_nothing(project_of):
     assert (project.ingest().files_read, store.readings.sequence()) == (0, before)
     write(project.folder, {"obs3.csv": readings()[:100]})
     report = project.ingest()
-    assert (report.files_read, report.added, report.corrected, store.readings.sequence()) == (1, 0, 0, 0)
+    assert (report.files_read, report.added, report.corrected, len(project.observations())) == (1, 0, 0, 480)
 
 
 def test_a_later_file_corrects_only_the_measures_it_carries_and_can_correct_back(project_of):
@@ -61,8 +61,8 @@ def test_changed_settings_replace_what_the_files_gave_before(project_of):
 def test_an_interrupted_ingest_is_finished_by_the_next(project_of, monkeypatch):
     project = project_of({"obs.csv": readings()})
     with monkeypatch.context() as patch:
-        patch.setattr(FilesRead, "record", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
-        with pytest.raises(KeyboardInterrupt):
+        patch.setattr(Commit, "_write_ledger", lambda *_: (_ for _ in ()).throw(RuntimeError))
+        with pytest.raises(RuntimeError):
             project.ingest()
     assert len(stored(project)) == len(project.workspace.store.readings.table.read()) == 480
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from traffic_tfm.ingest.from_requests import PostedBody as PostedBody
     from traffic_tfm.ingest.from_requests import Receipt as Receipt
     from traffic_tfm.ingest.quality.report import IngestReport as IngestReport
+    from traffic_tfm.ingest.record.exclusions import Exclusion as Exclusion
     from traffic_tfm.live.accuracy import Accuracy as Accuracy
     from traffic_tfm.project import Project as Project
     from traffic_tfm.questions.alerts import Alerts as Alerts
@@ -30,6 +31,7 @@ _MODULES = {
     "Backtest": "evaluation.backtest",
     "Comparison": "evaluation.comparison",
     "PostedBody": "ingest.from_requests",
+    "Exclusion": "ingest.record.exclusions",
     "Explanation": "questions.explain",
     "Forecaster": "forecaster",
     "IngestReport": "ingest.quality.report",

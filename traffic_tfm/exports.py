@@ -9,10 +9,12 @@ import pandas as pd
 
 from traffic_tfm import outputs
 from traffic_tfm.errors import InputError, suggest
+from traffic_tfm.instants import as_times
 from traffic_tfm.prefetch import prefetched
 from traffic_tfm.saving import replacing
-from traffic_tfm.store.readings import VALUES, keys
+from traffic_tfm.store.readings import keys
 from traffic_tfm.store.store import Store
+from traffic_tfm.task import MINUTE_S, VALUES
 from traffic_tfm.workspace import Workspace
 
 KINDS = ("observations", "segments", "links", "weather", "events", "calendars", "rejected", "sequences")
@@ -23,21 +25,26 @@ def observations(
 ) -> Iterator[pd.DataFrame]:
     """Yields the readings in slices, by time and segment, with a column for each measure that the store has.
 
-    The first slice has no rows, so that an empty range still gives the columns.
+    The first slice has no rows, so that an empty range still gives the columns. Where some readings were not taken
+    at the project's step, `read_every_min` gives the interval of those behind each row.
     """
+    readings = store.readings
     columns = ", ".join(f"count({name}) AS {name}" for name in VALUES)
-    counts = store.readings.table.query(f"SELECT {columns} FROM t")
+    counts = readings.table.query(f"SELECT {columns} FROM t")
     if counts is None:
         raise InputError("The store has no readings. Run `traffic-tfm ingest`.")
     values = [name for name, count in counts.to_pylist()[0].items() if count]
-    yield store.readings.table.empty()[["segment_id", "time", *values]]
-    yield from prefetched(map(_in_order, store.readings.slices(values, start, stop)))
+    shown = ["segment_id", "time", *values, *([] if readings.is_regular() else ["read_every_min"])]
+    yield readings.table.empty().assign(read_every_min=0.0)[shown]
+    yield from prefetched(_in_order(rows, shown) for rows in readings.slices(values, start, stop))
 
 
-def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
-    ids, codes = rows["segment_id"].cat.categories, rows["segment_id"].cat.codes.to_numpy()
-    order = keys(codes, rows["time"]).argsort()
-    return rows.take(order).assign(segment_id=ids.take(codes[order])).reset_index(drop=True)
+def _in_order(rows: pd.DataFrame, shown: list[str]) -> pd.DataFrame:
+    rows = rows.drop(columns="batch").take(keys(rows).argsort()).reset_index(drop=True)
+    ids = rows["segment_id"].cat.categories.take(rows["segment_id"].cat.codes.to_numpy())
+    return rows.assign(segment_id=ids, time=as_times(rows["start"]), read_every_min=rows["interval_s"] / MINUTE_S)[
+        shown
+    ]
 
 
 def segments(store: Store) -> gpd.GeoDataFrame:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Self, Unpack
 
 import pandas as pd
 
-from traffic_tfm.config import Config
 from traffic_tfm.display import Parts, Result
 from traffic_tfm.errors import DamagedModelError, InputError, NoModelError, without_settings
 from traffic_tfm.evaluation import validation
@@ -102,7 +101,7 @@ class Forecaster(Result):
             context = from_frames.read_context(config, segments, links, calendars, findings)
             context = from_frames.with_weather_and_events(context, weather, events, findings)
             context = replace(context, has_events=events is not None)
-            history = FrameHistory.of(config, _checked(readings, config, findings), context)
+            history = FrameHistory.of(config, from_frames.read_readings(readings, config, findings), context)
             roads = pd.Index(context.segments["segment_id"])
             from_frames.note_unknown_ids(
                 "ids of readings are not among the segments", history.segment_ids, roads, findings
@@ -234,7 +233,7 @@ class Forecaster(Result):
             history = replace(history, whole_context=context)
             if readings is not None:
                 fitted_ids = history.segment_ids
-                history = history.continued_by(_checked(readings, history.config, findings))
+                history = history.continued_by(from_frames.read_readings(readings, history.config, findings))
                 from_frames.note_unknown_ids("segments are new", history.segment_ids, fitted_ids, findings)
             elif events is not None:
                 _note_events_without_readings(history, findings)
@@ -269,12 +268,6 @@ def _learn(
         reason = f"The baseline {model.version} stands in for the Transformer: {verdict.reason}."
     say(reason)
     return model, reason
-
-
-def _checked(frame: pd.DataFrame, config: Config, findings: Findings) -> pd.DataFrame:
-    readings = from_frames.read_readings(frame, config, findings)
-    from_frames.check_counting_intervals(readings, config)
-    return readings
 
 
 def _note_events_without_readings(history: FrameHistory, findings: Findings) -> None:

@@ -15,7 +15,10 @@ from traffic_tfm.errors import InputError
 from traffic_tfm.live.accuracy import reason_to_retrain
 from traffic_tfm.live.cache import RECHECK_S, Cache
 from traffic_tfm.progress import say
+from traffic_tfm.store.history import left_out
+from traffic_tfm.store.ledger import SET_ASIDE
 from traffic_tfm.store.runs import Run, RunInfo
+from traffic_tfm.store.tables import literal
 from traffic_tfm.task import Task
 from traffic_tfm.workspace import Workspace
 
@@ -98,7 +101,8 @@ class LiveProject:
         """The same frame comes back while the segments are unchanged, so do not change it."""
         from traffic_tfm.exports import segments
 
-        version = self._store.segments.stamp(RECHECK_S), len(self._store.readings.summary())
+        readings = self._store.readings
+        version = self._store.segments.stamp(RECHECK_S), len(readings.summary()), readings.epoch(readings.sequence())
         return self.cache.get("segments", version, lambda: segments(self._store))
 
     def readings(self, segment_ids: Sequence[str], start: Moment, end: Moment) -> pd.DataFrame:
@@ -114,13 +118,24 @@ class LiveProject:
         rows = self._store.readings.of_segments(segment_ids, start, end)
         return rows.astype({"segment_id": "str"}).sort_values(["segment_id", "time"])
 
+    def left_out(self, task: Task) -> str:
+        """Names the segments whose readings are too long for the task, with the remedy. It is empty if there are none."""
+        return left_out(self._store.readings, task)
+
+    def files_set_aside(self) -> list[str]:
+        """Their names. This reads no file, so one that was mended counts until the next ingest."""
+        sources = self._store.readings.sources
+        names = f"SELECT name FROM t WHERE state = {literal(SET_ASIDE)}"
+        last = sources.read(f"name IN ({names})").drop_duplicates(["name", "block"], keep="last")
+        return [name for name in last["name"][last["state"] == SET_ASIDE] if (self._workspace.folder / name).exists()]
+
     def has_readings(self) -> bool:
         return self._store.readings.sequence() >= 0
 
-    def post_readings(self, body: "PostedBody", layout: int | None = None) -> "Receipt":
+    def post_readings(self, body: "PostedBody", layout: int | None = None, confirm: bool = False) -> "Receipt":
         from traffic_tfm.ingest.from_requests import store_posted_observations
 
-        return store_posted_observations(self._workspace, body, layout)
+        return store_posted_observations(self._workspace, body, layout, confirm)
 
     def post_events(self, body: "PostedBody") -> "Receipt":
         from traffic_tfm.ingest.from_requests import store_posted_events

@@ -26,7 +26,7 @@ from traffic_tfm.workspace import Workspace
 if TYPE_CHECKING:
     import geopandas as gpd
 
-    from traffic_tfm import Alerts, Backtest, Comparison, Explanation, IngestReport, Trained, Trip, WhatIf
+    from traffic_tfm import Alerts, Backtest, Comparison, Exclusion, Explanation, IngestReport, Trained, Trip, WhatIf
     from traffic_tfm.ingest.origin_lists import OriginList
     from traffic_tfm.training.options import ModelSettings
 
@@ -99,15 +99,63 @@ class Project:
         *,
         weather: pd.DataFrame | None = None,
         events: pd.DataFrame | None = None,
+        reread: bool = False,
+        confirm: bool = False,
     ) -> "IngestReport":
-        """Stores the frames that are given, or without any the new and changed files. It is safe to repeat."""
+        """Stores the frames that are given, or without any the new and changed files. It is safe to repeat.
+
+        `reread` reads the unchanged files too. `confirm` stores what was refused with a request to confirm it.
+        """
         from traffic_tfm.ingest.feed import ingest_all
 
         if observations is None and weather is None and events is None:
-            return ingest_all(self.workspace)
+            return ingest_all(self.workspace, reread, confirm)
         from traffic_tfm.ingest.project_frames import ingest_frames
 
-        return ingest_frames(self.workspace, observations, weather, events)
+        return ingest_frames(self.workspace, observations, weather, events, confirm)
+
+    def sources(self) -> pd.DataFrame:
+        """A row for each file, request and frame of readings: its state, what it held, and when it was read."""
+        from traffic_tfm.ingest.record.sources import sources
+
+        return sources(self.workspace)
+
+    def exclude(
+        self,
+        segment_ids: str | Sequence[str] = (),
+        *,
+        start: Time = None,
+        end: Time = None,
+        source: PathLike | None = None,
+        reason: str = "",
+        undo: int | None = None,
+    ) -> "Exclusion":
+        """Takes out the readings that match all that is given, with a reason. `undo` takes back an exclusion instead.
+
+        The period is [start, end), and open where either is left out. `source` is a name that `sources` lists.
+        """
+        from traffic_tfm.ingest.record import exclusions
+
+        ids = [str(name) for name in _listed(segment_ids)]
+        if undo is None:
+            period = self.time(start, "start"), self.time(end, "end")
+            result = exclusions.exclude(self.workspace, ids, *period, str(source) if source else None, reason)
+        elif ids or start or end or source:
+            raise InputError("An exclusion is undone as a whole, so give only its number.")
+        else:
+            result = exclusions.undo(self.workspace, undo)
+        for task in self.config.select_tasks():
+            if self.workspace.store.scores.newest_day(task.name) and len(
+                self.workspace.store.readings.summary(task.measure)
+            ):
+                self.monitor(task.name)
+        return result
+
+    def exclusions(self) -> pd.DataFrame:
+        """A row for each segment of each exclusion, undone ones included."""
+        from traffic_tfm.ingest.record.exclusions import exclusions
+
+        return exclusions(self.workspace)
 
     def refresh_weather(self) -> int:
         """Fetches Open-Meteo's weather, and counts the new and changed rows."""

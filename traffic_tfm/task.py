@@ -8,6 +8,10 @@ from traffic_tfm.errors import InputError
 
 Measure = Literal["volume", "speed", "occupancy", "travel_time"]
 MEASURES: tuple[Measure, ...] = get_args(Measure)
+VALUES = (*MEASURES, "closed")  # what a reading can say
+# The base units are km/h, % and s.
+IN_BASE_UNITS = {"km/h": 1, "mph": 1.609344, "m/s": 3.6, "%": 1, "fraction": 100, "s": 1, "min": 60}
+UNSTATED = "unstated"  # in place of a unit
 
 QUANTILES = (0.05, 0.1, 0.5, 0.9, 0.95)
 QUANTILE_NAMES = ("q05", "q10", "q50", "q90", "q95")

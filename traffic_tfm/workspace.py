@@ -30,7 +30,8 @@ class Workspace:
         root = os.environ.get(STORE_VARIABLE) or self.config.store or "store"
         if "://" in root and not root.startswith("s3://"):
             raise InputError("The store is a folder or an address such as s3://bucket/prefix. Correct `store`.")
-        self.store = Store(root.rstrip("/") if "://" in root else str(self.folder / Path(root).expanduser()))
+        root = root.rstrip("/") if "://" in root else str(self.folder / Path(root).expanduser())
+        self.store = Store(root, self.config)
         self.mlflow = Location(self.folder / "mlflow", self.config.mlflow.tracking_uri, self.config.mlflow.experiment)
         self._serving = {
             task: Serving(self.folder / "models" / task.name, task, self.config, self.mlflow, lambda: self.tracker)

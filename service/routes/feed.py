@@ -42,9 +42,10 @@ def post_observations(
     layout: Annotated[
         int | None, Query(description="Read as the files of this [[observations]] block, from 1.")
     ] = None,
+    confirm: Annotated[bool, Query(description="Store a batch that was refused with a request to confirm it.")] = False,
 ) -> Receipt:
     """Stores readings. When the reply comes they are durable, and a retry adds nothing twice."""
-    return state.live.post_readings(body, layout)
+    return state.live.post_readings(body, layout, confirm)
 
 
 @router.post("/events", openapi_extra=_openapi_body(schemas.Event))

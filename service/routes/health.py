@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from traffic_tfm.task import format_duration
+from traffic_tfm.task import UNSTATED, format_duration
 
 from .. import schemas
 from ..problems import PROBLEM, problem
@@ -27,7 +27,7 @@ def models(state: SharedState) -> list[schemas.ServingModel]:
             schemas.ServingModel(
                 task=task.name,
                 measure=task.measure,
-                unit=config.unit(task.measure) or "unstated",
+                unit=config.unit(task.measure) or UNSTATED,
                 step=format_duration(task.step_s),
                 horizon=format_duration(task.horizon_s),
                 model_version=card.get("version"),

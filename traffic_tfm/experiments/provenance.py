@@ -7,11 +7,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import pandas as pd
+
 from traffic_tfm import outputs
 from traffic_tfm.config import CONFIG_NAME
 from traffic_tfm.errors import InputError
 from traffic_tfm.forecasting.baselines import BASELINES
-from traffic_tfm.ingest.files_read import FilesRead, digest_of
+from traffic_tfm.ingest.files_read import FilesRead
+from traffic_tfm.ingest.record.catalog import Catalog
+from traffic_tfm.store.digests import digest_of
 from traffic_tfm.task import Task
 from traffic_tfm.tracking.tracker import TrackedRun
 from traffic_tfm.workspace import Workspace
@@ -60,7 +64,13 @@ class Label:
 @contextmanager
 def recorded_run(workspace: Workspace, kind: str, task: Task, label: Label, **tags: str) -> Iterator[TrackedRun]:
     """An MLflow run that holds traffic.toml, and the digest of each file that the store was read from."""
-    sources = FilesRead(workspace.store.readings.files, workspace.folder).digests()
+    readings = workspace.store.readings
+    read = Catalog(readings.sources, workspace.config).by_source.values()
+    of_readings = pd.DataFrame([(entry.name, entry.digest) for entry in read], columns=["path", "digest"])
+    if of_readings.empty:
+        of_readings = readings.stored.format_1.reads.drop_duplicates("path", keep="last")[["path", "digest"]]
+    of_context = FilesRead(readings.files, workspace.folder).digests()
+    sources = pd.concat([of_readings.assign(kind="observations"), of_context])[["kind", "path", "digest"]]
     tags |= {"task": task.name, "sources_digest": digest_of(sorted(sources["digest"]))}
     tags |= {key: str(value) for key, value in label.tags.items()}
     with workspace.tracker.run(label.name or f"{kind} {task.name}", tags) as run:

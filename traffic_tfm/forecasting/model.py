@@ -17,7 +17,7 @@ from traffic_tfm.model.inputs import check_inputs, input_names
 from traffic_tfm.model.transformer import TrafficTransformer
 from traffic_tfm.panel.windows import Level, Window
 from traffic_tfm.saving import replacing
-from traffic_tfm.task import QUANTILES
+from traffic_tfm.task import QUANTILES, UNSTATED
 from traffic_tfm.training.fitted import Lineage
 
 FORMAT = 1
@@ -57,7 +57,7 @@ class Model:
 
     @property
     def unit_label(self) -> str:
-        return self.unit or "unstated"
+        return self.unit or UNSTATED
 
     @property
     def seen(self) -> dict[str, float]:

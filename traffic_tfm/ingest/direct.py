@@ -16,33 +16,52 @@ from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats.geometry import Features
 from traffic_tfm.ingest.formats.tables import Table
 from traffic_tfm.ingest.listing import source_files
-from traffic_tfm.ingest.readings.intervals import Bounds
 from traffic_tfm.ingest.readings.scratch import Scratch
 from traffic_tfm.ingest.readings.staging import Staging
 from traffic_tfm.ingest.readings.zones import may_span_zones, zones_in_project
+from traffic_tfm.ingest.record import current_settings, storing
+from traffic_tfm.ingest.record.entries import Entry, Read
+from traffic_tfm.ingest.record.guards import RefusedError
+from traffic_tfm.store.tables import literal
 from traffic_tfm.workspace import Workspace
 
 
 def store_readings(
     workspace: Workspace,
+    entry: Entry,
     tables: list[Table],
     source: ObservationSource,
     findings: Findings,
+    *,
     live_since: pd.Timestamp | None,
+    confirm: bool,
     max_rows: float = math.inf,
 ) -> tuple[int, int]:
-    """Stores tables of readings. Rows from `live_since` on count as a live feed, and without it all are history."""
+    """Stores the tables of the source `entry`. Rows from `live_since` on count as a live feed, and others as history."""
     readings = workspace.store.readings
-    lanes = readings.lanes.read() if source.lane else None
-    bounds = Bounds.of_feed(readings.summary()["first"].min()) if live_since else None
-    zones = _segment_zones(workspace, source)
-    staging = Staging(source, workspace.config, Scratch(), findings, lanes, bounds, zones)
-    for table in tables:
-        staging.read_table(table, max_rows=max_rows)
-    staging.settle()
+    commit = current_settings.begin(workspace, for_files=False)
+    earlier = storing.earlier_readings(workspace, source, is_feed=bool(live_since))
+    staging = Staging(source, workspace.config, Scratch(), findings, earlier, _segment_zones(workspace, source))
+    staging.read(tables, max_rows)
+    staging.settle(is_confirmed=confirm)
+    if not findings.rows_read:
+        return 0, 0
+    same = Entry.read(readings.sources, f"name = {literal(entry.name)}")
+    reads = [Read.numbered(commit, entry, "repeated", same[-1] if same else None)]
     if source.lane:
         readings.note_lanes([staging.lanes_seen])
-    return readings.add(staging.slices(), live_since)
+    try:
+        counts = storing.store(
+            workspace, commit, [(staging, reads)], findings, entries={}, live_since=live_since, is_guarded=not confirm
+        )
+    except RefusedError:
+        raise staging.problems[0] from None
+    return counts.added, counts.corrected
+
+
+def entry_of(kind: str, digest: str) -> Entry:
+    """A request or a frame is named after its content, so that a repeat is the same source."""
+    return Entry(kind, f"{kind}-{digest[:16]}", digest[:32])
 
 
 def _segment_zones(workspace: Workspace, source: ObservationSource) -> dict[str, str]:

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from traffic_tfm.errors import InputError, TrafficError, UnavailableError
 from traffic_tfm.ingest.context.fetch_weather import fetch_weather
-from traffic_tfm.ingest.files_read import FilesRead
 from traffic_tfm.ingest.from_files import ingest
-from traffic_tfm.ingest.listing import source_files
 from traffic_tfm.ingest.polling import poll
 from traffic_tfm.ingest.quality.report import IngestReport, assess
 from traffic_tfm.workspace import Workspace
+
+MOST_ERRORS = 5
 
 
 def _poll_urls(workspace: Workspace) -> list[TrafficError]:
@@ -23,14 +23,16 @@ def _poll_urls(workspace: Workspace) -> list[TrafficError]:
     return errors
 
 
-def ingest_all(workspace: Workspace) -> IngestReport:
-    """Ingests for a person: bad input stores nothing, and the report says how well the store is covered.
+def ingest_all(workspace: Workspace, reread: bool, confirm: bool) -> IngestReport:
+    """Ingests for a person, with a report on how well the store is covered.
 
-    A URL that fails is raised at the end. Missing weather only gets a note: forecasts then say `weather_missing`.
+    A file that has to be set aside, or a URL that fails, is raised at the end, when the rest is stored. Missing weather
+    only gets a note: forecasts then say `weather_missing`.
     """
     errors = _poll_urls(workspace)
     try:
-        report = ingest(workspace)
+        report = ingest(workspace, reread=reread, confirm=confirm)
+        errors += _with_what_was_stored(report)
     except InputError as error:
         # While the store is empty, a failed URL is the reason why there is nothing to read.
         if not errors or workspace.store.readings.sequence() >= 0:
@@ -48,28 +50,25 @@ def ingest_feed(workspace: Workspace, on_report: Callable[[IngestReport], None])
     """Ingests unattended: stores all that can be read, and then raises what went wrong."""
     errors = _poll_urls(workspace)
     try:
-        on_report(ingest(workspace, unattended=True))
+        report = ingest(workspace, unattended=True)
+        on_report(report)
+        errors += report.errors
     except (InputError, OSError) as error:
-        errors += _ingest_one_by_one(workspace, on_report) or [InputError(str(error))]
+        errors.append(InputError(str(error)))
     if errors:
         raise _as_one_error(errors)
 
 
-def _ingest_one_by_one(workspace: Workspace, on_report: Callable[[IngestReport], None]) -> list[TrafficError]:
-    """Ingests each changed file of readings alone, and then the context, so that a bad file holds up no other."""
-    root, config = workspace.folder, workspace.config
-    files_read = FilesRead(workspace.store.readings.files, root)
-    listed = [path for source in config.observations for path in source_files(root, config, source, may_be_empty=True)]
-    batches = [[path] for path in listed if not files_read.is_untouched(path)]
-    errors: list[TrafficError] = []
-    for paths in [*batches, []]:
-        try:
-            on_report(ingest(workspace, unattended=True, only=paths, with_context=not paths))
-        except (InputError, OSError) as error:
-            errors.append(InputError(str(error)))
-    return errors
+def _with_what_was_stored(report: IngestReport) -> list[InputError]:
+    if not report.errors:
+        return []
+    outcome = (
+        f"Files set aside until they or the settings change: {len(report.errors):,}. "
+        f"Files read and stored: {report.files_read:,}, with {report.added:,} new rows."
+    )
+    return [*report.errors[: MOST_ERRORS - 1], InputError(outcome)]
 
 
 def _as_one_error(errors: list[TrafficError]) -> TrafficError:
     kind = InputError if any(isinstance(error, InputError) for error in errors) else UnavailableError
-    return kind("\n".join(dict.fromkeys(map(str, errors[:5]))))
+    return kind("\n".join(dict.fromkeys(map(str, errors[:MOST_ERRORS]))))

@@ -1,6 +1,8 @@
 """What reading the sources turned up: counts, rejected rows and notes for the report."""
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +31,17 @@ class Findings:
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """If the block raises, what it found is forgotten."""
+        before = self.rows_read, self.rejected.copy(), len(self.notes), len(self._rejected_rows)
+        try:
+            yield
+        except BaseException:
+            self.rows_read, self.rejected, notes, rejections = before
+            del self.notes[notes:], self._rejected_rows[rejections:]
+            raise
 
     def rejected_rows(self) -> pd.DataFrame:
         if not self._rejected_rows:

@@ -33,14 +33,14 @@ from traffic_tfm.ingest.proposal.trial import find_step
 from traffic_tfm.ingest.readings.layouts import Layout
 from traffic_tfm.ingest.readings.scratch import Scratch
 from traffic_tfm.ingest.readings.staging import Staging
-from traffic_tfm.instants import as_seconds
+from traffic_tfm.instants import as_times
 from traffic_tfm.panel.context import Context
 from traffic_tfm.panel.days import Calendar, country_code
+from traffic_tfm.panel.on_step import on_step
 from traffic_tfm.roads.links import find_links
-from traffic_tfm.task import HOUR_S, MEASURES, Task, format_duration, parse_duration
+from traffic_tfm.task import HOUR_S, MEASURES, VALUES, Task, format_duration, parse_duration
 
 SAMPLED_SEGMENTS = 16  # whose readings show the step
-MIN_COUNTS = 12  # that show a segment's own interval
 
 
 @dataclass(frozen=True)
@@ -143,30 +143,30 @@ def read_readings(frame: pd.DataFrame, config: Config, findings: Findings) -> pd
     staging = Staging(config.observations[0], config, Scratch(), findings)
     staging.read_table(table)
     staging.settle()
-    slices = list(staging.slices())
+    slices = list(staging.rows())
     if not slices:
         raise InputError(describe_findings(findings) or f"{table.label} has no rows.")
-    rows = pd.concat(slices, ignore_index=True).drop(columns="old")
+    rows = pd.concat(slices, ignore_index=True)
+    values = [name for name in VALUES if name in rows]
+    if (rows["interval_s"] != config.step).any():
+        _note_left_out(rows, config.task(), findings)
+        rows = on_step(
+            rows[rows["interval_s"] <= config.task().step_s].assign(batch=0), values, config.step, config.timezone
+        )
+        rows = rows.drop_duplicates(["segment_id", "start"], ignore_index=True)
     ids = rows["segment_id"].cat
-    return rows.assign(segment_id=ids.set_categories(ids.categories.drop("", errors="ignore")))
+    ids = ids.set_categories(ids.categories.drop("", errors="ignore"))
+    return rows[values].assign(segment_id=ids, time=as_times(rows["start"].to_numpy()))
 
 
-def check_counting_intervals(readings: pd.DataFrame, config: Config) -> None:
-    """Refuses a segment that counts at a longer interval than the others, since each count would pass as one step's."""
-    if config.task().measure != "volume" or config.observations[0].units.volume == "vehicles/h":
-        return
-    counted = readings.dropna(subset="volume")
-    times = counted.groupby("segment_id")["time"]
-    steps_spanned = (times.max() - times.min()).dt.total_seconds() / config.step
-    sparse = steps_spanned.index[(times.size() >= MIN_COUNTS) & (steps_spanned >= 2 * (times.size() - 1))]
-    for segment_id, rows in counted[counted["segment_id"].isin(sparse)].groupby("segment_id"):
-        interval_s = int(np.gcd.reduce(np.diff(as_seconds(rows["time"])).astype(np.int64)))
-        if interval_s > config.step:
-            raise InputError(
-                f"Segment {segment_id!r} has a count every {format_duration(interval_s)}, but the readings' step is "
-                f"{format_duration(config.step)}. Counts over different intervals cannot be mixed. Give such segments "
-                "a forecaster of their own, or add the other counts up to their interval first."
-            )
+def _note_left_out(rows: pd.DataFrame, task: Task, findings: Findings) -> None:
+    longer = rows[rows["interval_s"] > task.step_s]
+    if len(longer):
+        step = format_duration(int(np.lcm.reduce([task.step_s, *longer["interval_s"].unique()])))
+        findings.note(
+            f"Left out: {len(longer):,} readings that cover more than the step of {format_duration(task.step_s)}, "
+            f"of {some(longer['segment_id'].unique(), 10)}. To use them, give step={step!r}."
+        )
 
 
 def note_unknown_ids(what: str, ids: "pd.Index[str]", known: "pd.Index[str]", findings: Findings) -> None:

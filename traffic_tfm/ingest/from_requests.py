@@ -14,7 +14,7 @@ import pandas as pd
 
 from traffic_tfm import clock
 from traffic_tfm.errors import InputError, NotFoundError, without_settings
-from traffic_tfm.ingest.direct import store_events, store_readings
+from traffic_tfm.ingest.direct import entry_of, store_events, store_readings
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.from_files import keep_rejected
 from traffic_tfm.ingest.readings.layouts import open_readings
@@ -43,20 +43,26 @@ class Receipt:
     rejected: int
     rejections: list[dict[str, Any]] = field(default_factory=list)  # the first few
     repeated: bool = False
+    source: str | None = None  # the name under which its readings can be excluded
 
 
-def store_posted_observations(workspace: Workspace, body: PostedBody, layout: int | None = None) -> Receipt:
+def store_posted_observations(
+    workspace: Workspace, body: PostedBody, layout: int | None = None, confirm: bool = False
+) -> Receipt:
     """Stores rows in the tidy layout and the project's units, or in that of [[observations]] block number `layout`."""
     blocks = workspace.config.observations
     if layout is not None and not 1 <= layout <= len(blocks):
         raise NotFoundError(f"The project has {len(blocks)} [[observations]] blocks, so none is number {layout}.")
     source = blocks[layout - 1] if layout else workspace.config.tidy_source()
+    entry = entry_of("request", hashlib.sha256(b"%d " % (layout or 0) + body.content).hexdigest())
 
     def store(path: Path, findings: Findings) -> tuple[int, int]:
         tables = [replace(table, label=LABEL) for table in open_readings(path, source)]
-        return store_readings(workspace, tables, source, findings, live_since=ALL_TIME, max_rows=MAX_READINGS)
+        return store_readings(
+            workspace, entry, tables, source, findings, live_since=ALL_TIME, confirm=confirm, max_rows=MAX_READINGS
+        )
 
-    return _store_once(workspace, body, f"observations {layout}", store)
+    return replace(_store_once(workspace, body, f"observations {layout}", store), source=entry.name)
 
 
 def store_posted_events(workspace: Workspace, body: PostedBody) -> Receipt:

@@ -1,5 +1,6 @@
 """Frames that are given to a project in place of files."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
@@ -12,7 +13,7 @@ from traffic_tfm import clock
 from traffic_tfm.config import EventSource, ObservationSource, WeatherSource
 from traffic_tfm.errors import InputError, without_settings
 from traffic_tfm.ingest.context.events import read_events
-from traffic_tfm.ingest.direct import store_events, store_readings
+from traffic_tfm.ingest.direct import entry_of, store_events, store_readings
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats.tables import Table, cell_text
 from traffic_tfm.ingest.from_files import keep_rejected
@@ -50,7 +51,11 @@ def _for_parquet(kind: str, frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def ingest_frames(
-    workspace: Workspace, readings: pd.DataFrame | None, weather: pd.DataFrame | None, events: pd.DataFrame | None
+    workspace: Workspace,
+    readings: pd.DataFrame | None,
+    weather: pd.DataFrame | None,
+    events: pd.DataFrame | None,
+    confirm: bool,
 ) -> IngestReport:
     """A frame is read like the files of the first block whose columns it has, and otherwise in the tidy layout."""
     store, config, findings = workspace.store, workspace.config, Findings()
@@ -66,8 +71,9 @@ def ingest_frames(
             table = features("readings", readings).table
             fitting = (block for block in config.observations if _fits(table, block, config.step))
             live_since = clock.now() - BACKFILL if store.runs.is_running() else None
+            block, entry = next(fitting, config.tidy_source()), entry_of("frame", _digest(table))
             added, corrected = store_readings(
-                workspace, [table], next(fitting, config.tidy_source()), findings, live_since
+                workspace, entry, [table], block, findings, live_since=live_since, confirm=confirm
             )
         if weather is not None:
             findings.note(f"Weather: {store.add_weather(weather):,} rows are new or changed.")
@@ -76,6 +82,14 @@ def ingest_frames(
             findings.note(f"Events: {changed:,} are new or changed.")
         keep_rejected(workspace, findings, f"a frame at {clock.now():%Y-%m-%dT%H:%M:%SZ}")
     return assess(workspace, IngestReport(0, 0, added, corrected, findings))
+
+
+def _digest(table: Table) -> str:
+    [rows] = table.chunks()
+    rows = rows.astype(dict.fromkeys(rows.columns[rows.dtypes == "object"], "str"))
+    digest = hashlib.sha256(repr(table.columns).encode())
+    digest.update(pd.util.hash_pandas_object(rows, index=False).to_numpy().tobytes())
+    return digest.hexdigest()
 
 
 def _fits(table: Table, source: ObservationSource, step_s: int) -> bool:

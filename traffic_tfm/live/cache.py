@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 
+from traffic_tfm.errors import NotFoundError
 from traffic_tfm.live.closures import with_closures
 from traffic_tfm.store.runs import Run
 from traffic_tfm.task import Task
@@ -63,11 +64,15 @@ class Cache:
                 self._slots.pop(("model", task, is_earlier), None)
 
     def stored_run(self, task: Task, origin: pd.Timestamp | None = None) -> Run:
-        """The same object comes back while nothing has changed. The newest run also shows later closures."""
-        runs = self._store.runs
+        """The same object comes back while nothing has changed.
+
+        The newest run also shows later closures, and lacks the segments whose readings have all been taken out since.
+        """
+        runs, readings = self._store.runs, self._store.readings
         if origin is None:
             versions = tuple(table.stamp(RECHECK_S) for table in self._tables_behind_runs)
-            return self.get(("newest run", task), versions, lambda: self._load_newest_run(task))
+            amendments = self.get("amendments", readings.table.stamp(RECHECK_S), self._count_amendments)
+            return self.get(("newest run", task), (*versions, amendments), lambda: self._load_newest_run(task))
         if runs.find(task.name) and (newest := self.stored_run(task)).info.origin == origin:
             return newest
         version = origin, runs.index.stamp(RECHECK_S), runs.rows.stamp(RECHECK_S)
@@ -75,14 +80,29 @@ class Cache:
 
     def newest_run_at_hand(self, task: Task) -> Run | None:
         """None unless it is in memory and up to date. This never waits."""
-        content = self._slot(("newest run", task)).content
+        content, amendments = self._slot(("newest run", task)).content, self._slot("amendments").content
+        if not (content and amendments and amendments[0] == self._store.readings.table.stamp_at_hand(RECHECK_S)):
+            return None
         versions = tuple(table.stamp_at_hand(RECHECK_S) for table in self._tables_behind_runs)
-        return content[1] if content and content[0] == versions else None
+        return content[1] if content[0] == (*versions, amendments[1]) else None
+
+    def _count_amendments(self) -> int:
+        return self._store.readings.amendment_count(self._store.readings.sequence())
 
     def _load_newest_run(self, task: Task) -> Run:
         run_id, info = self._store.runs.listed(task.name, None)
-        as_stored = self.get(("newest rows", task), run_id, lambda: self._store.runs.load(run_id, info))
-        return with_closures(as_stored, self._store.all_events(), task.step_s)
+        run = self.get(("newest rows", task), run_id, lambda: self._store.runs.load(run_id, info))
+        if info.withdrawals < self._count_amendments():
+            run = _of_segments(run, self._store.readings.summary(task.measure).index)
+        return with_closures(run, self._store.all_events(), task.step_s)
 
     def _slot(self, name: Hashable) -> _Slot:
         return self._slots.get(name) or self._slots.setdefault(name, _Slot())
+
+
+def _of_segments(run: Run, segment_ids: "pd.Index[str]") -> Run:
+    is_kept = segment_ids.get_indexer(pd.Index(run.rows["segment_id"])) >= 0
+    if not is_kept.any():
+        raise NotFoundError("The stored forecast is of segments that have no readings now. Run `traffic-tfm forecast`.")
+    rows, usual_levels = (frame[is_kept].reset_index(drop=True) for frame in (run.rows, run.usual_levels))
+    return run if is_kept.all() else Run(run.info, rows, usual_levels)

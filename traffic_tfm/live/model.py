@@ -44,7 +44,7 @@ class LiveOutlook(Outlook):
             readings_until=self.readings_until,
             data_sequence=history.sequence,
             data_digest=self.recent.digest(self.origin),
-            withdrawals=len(history.readings.withdrawn()),
+            withdrawals=history.readings.amendment_count(history.sequence) if is_present else 0,
             live=is_present and self.origin <= now + history.step,
         )
         segments = torch.tensor(history.segment_ids.get_indexer(pd.Index(rows["segment_id"][:: task.horizon])))

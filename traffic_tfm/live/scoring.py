@@ -1,6 +1,7 @@
 """Scores stored forecasts as their readings arrive, and again where a reading is corrected."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from traffic_tfm.panel.grid import Grid
 from traffic_tfm.store.history import StoredHistory
 from traffic_tfm.store.scores import SUMS, Cursor
 from traffic_tfm.store.tables import literal
-from traffic_tfm.task import QUANTILE_NAMES, Task
+from traffic_tfm.task import QUANTILE_NAMES, UNSTATED, Task
 from traffic_tfm.workspace import Workspace
 
 PART_ROWS = 1_500_000
@@ -27,7 +28,7 @@ def score_live(workspace: Workspace, task: Task) -> int:
     with store.lock("scores"):
         before, last_run = store.scores.cursor(task.name), store.runs.index.version()
         history = workspace.history(task)
-        now = Cursor(history.sequence, last_run, len(store.readings.withdrawn()))
+        now = Cursor(history.sequence, last_run)
         changed = _changed_times(history, before, now)
         new_runs = store.runs.index.read(
             f"task = {literal(task.name)} AND live AND number > {before.runs} AND number <= {last_run}"
@@ -37,6 +38,7 @@ def score_live(workspace: Workspace, task: Task) -> int:
             return 0
         runs = store.runs.live(task.name, min(starts) - task.horizon * history.step)
         runs = runs[(runs["number"] <= last_run) & (runs["measure"] == task.measure)]
+        runs = runs[runs["unit"].isin([workspace.config.unit(task.measure), UNSTATED])]
         sums = [
             part
             for grid in _steps_to_score(history, runs, changed, before)
@@ -47,11 +49,21 @@ def score_live(workspace: Workspace, task: Task) -> int:
 
 
 def _changed_times(history: StoredHistory, before: Cursor, now: Cursor) -> pd.DatetimeIndex:
-    """The intervals whose readings may have changed since runs were last scored. A withdrawal can change any."""
+    """The intervals whose readings may have changed since runs were last scored."""
     if before.runs < 0:
         return pd.DatetimeIndex([], tz="UTC")
-    after = before.readings if now.withdrawals == before.withdrawals else -1
-    return history.readings.before_withdrawal(before.withdrawals).changed_times(history.measures, after, now.readings)
+    written = history.readings.changed_times(history.measures, before.readings, now.readings)
+    spans = history.readings.amended_spans(before.readings, now.readings)
+    if spans.empty:
+        return written
+    origins = history.store.runs.live(history.task.name, pd.Timestamp(0, tz="UTC"))["origin"]
+    if origins.empty:
+        return written
+    grid = history.grid(origins.min(), origins.max() + history.task.horizon * history.step)
+    is_amended = np.zeros(grid.steps, bool)
+    for first, stop in ((spans.to_numpy() - grid.start_s) // grid.step_s).clip(0).tolist():
+        is_amended[first : stop + 1] = True
+    return written.union(grid.times()[is_amended])
 
 
 def _steps_to_score(
@@ -61,7 +73,8 @@ def _steps_to_score(
     if runs.empty:
         return
     horizon = history.task.horizon
-    stop = min(runs["origin"].max() + horizon * history.step, history.floor(history.until) + history.step)
+    last_read = max([history.until, *changed[-1:]])  # an exclusion may have moved the end back
+    stop = min(runs["origin"].max() + horizon * history.step, history.floor(last_read) + history.step)
     grid = history.grid(runs["origin"].min(), stop)
     new_runs = runs[runs["number"] > before.runs]
     origins = grid.position(new_runs["origin"])
@@ -80,10 +93,11 @@ def _differences(history: StoredHistory, grid: Grid, runs: pd.DataFrame, before:
         return
     run = pd.Index(runs["run_id"]).get_indexer(pd.Index(rows["run_id"]))
     step = grid.position(rows["time"]).astype(np.int64)
-    segment = history.segment_ids.get_indexer(pd.Index(rows["segment_id"]))
-    was_scored = (segment >= 0) & (runs["number"].to_numpy()[run] <= before.runs)
-    now = np.where(segment >= 0, history.values(grid)[step, segment], np.nan)
-    then = np.where(was_scored, history.as_of(before.readings, before.withdrawals).values(grid)[step, segment], np.nan)
+    segment, ids = pd.factorize(rows["segment_id"])
+    was_scored = runs["number"].to_numpy()[run] <= before.runs
+    now = history.values(grid, pd.Index(ids))[step, segment]
+    then = replace(history, sequence=before.readings).values(grid, pd.Index(ids))[step, segment]
+    then = np.where(was_scored, then, np.nan)
     differs = (now != then) & ~(np.isnan(now) & np.isnan(then))
     rows, run, step = rows[differs], run[differs], step[differs]
     sums = pd.DataFrame(_terms(rows, now[differs]) - _terms(rows, then[differs]), columns=SUMS).assign(

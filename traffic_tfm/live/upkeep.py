@@ -34,10 +34,9 @@ def compact(workspace: Workspace) -> int:
                 store.scores.fold(task.name)
     store.jobs.expire(now)
     with store.lock():
-        store.readings.first_and_last.drop_if_ahead()
         store.receipts.delete(f"received < {literal(now.floor('D') - RECEIPTS_KEPT)}")
         _remove_old(list(workspace.folder.glob(".staging-*")), DAY_S)  # of an ingest that was killed
-    reading_tables = [store.readings.table, store.readings.files, store.readings.lanes]
+    reading_tables = store.readings.tables
     tables_by_lock = {
         "ingest": [*reading_tables, store.rejected, store.receipts, *store.context_tables],
         "runs": [store.runs.index],
@@ -48,6 +47,8 @@ def compact(workspace: Workspace) -> int:
     for lock, tables in tables_by_lock.items():
         for table in tables:
             with store.lock(lock):  # a table's version is the next row's sequence, so no commit may come between
+                if table is store.readings.table:
+                    store.readings.drop_unconfirmed()
                 merged += table.compact()
     with store.lock():
         store.readings.save_summary()

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from traffic_tfm.config import Config
 from traffic_tfm.errors import InputError
+from traffic_tfm.instants import as_seconds
 from traffic_tfm.panel.context import Context
 from traffic_tfm.panel.grid import Grid
 from traffic_tfm.panel.history import History
+from traffic_tfm.panel.strays import end_of_readings
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,15 @@ class FrameHistory(History):
         read = readings[readings[task.measure].notna()] if task.measure in readings else readings[:0]
         if read.empty:
             raise InputError(f"The readings hold no {task.measure}. Give them a column of that name, with numbers.")
-        until = read["time"].max() + pd.Timedelta(seconds=config.step)
+        lasts = read.groupby("segment_id", observed=True)["time"].max()
+
+        def rows_from(start_s: float) -> pd.DataFrame:
+            return pd.DataFrame({"start": as_seconds(read["time"])}).query(f"start >= {start_s}")
+
+        until = end_of_readings(lasts, config.step, rows_from)
         firsts = read.groupby("segment_id", observed=not keep_silent)["time"].min().fillna(until)
         firsts = firsts.set_axis(firsts.index.astype("str")).sort_index()
-        return cls(config, task, firsts, until, -1, readings, context)
+        return cls(config, task, firsts if keep_silent else firsts[firsts < until], until, -1, readings, context)
 
     def continued_by(self, readings: pd.DataFrame) -> "FrameHistory":
         """A history of the segments that `readings` name, with this one's readings where they are needed.
@@ -45,6 +52,11 @@ class FrameHistory(History):
             firsts = readings.groupby("segment_id", observed=False)["time"].min().fillna(readings["time"].min())
             rows = pd.concat([known[known["time"].array < firsts.array[known["segment_id"].cat.codes]], readings])
         return self.of(self.config, rows.reset_index(drop=True), self.whole_context, keep_silent=True)
+
+    def has_weather_forecasts(self, context: Context) -> bool:
+        """A frame has no settings, and no time at which it was saved. So weather past its readings counts too."""
+        ends = context.weather["time"] + pd.to_timedelta(context.weather["interval_s"], unit="s")
+        return super().has_weather_forecasts(context) or bool((ends > self.until + pd.Timedelta(hours=1)).any())
 
     def _read(
         self, measure: str, ids: "pd.Index[str]", grid: Grid, count: Callable[[int], None]

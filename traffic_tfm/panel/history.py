@@ -61,13 +61,10 @@ class History(ABC):
         return context.all_known_at(self.floor(self.until)).with_closures(self._closures(start), self.config.step)
 
     def has_weather_forecasts(self, context: "Context") -> bool:
-        """Unless the settings say, weather that has issue times or reaches past the readings shows that there are."""
+        """Unless the settings say, weather that has issue times shows that there are."""
         if self.config.future_weather is not None:
             return self.config.future_weather
-        weather = context.weather
-        ends = weather["time"] + pd.to_timedelta(weather["interval_s"], unit="s")
-        reaches_ahead = (ends > self.until + pd.Timedelta(hours=1)).any()
-        return bool(self.config.open_meteo or weather["issued"].notna().any() or reaches_ahead)
+        return bool(self.config.open_meteo or context.weather["issued"].notna().any())
 
     @property
     def segment_ids(self) -> "pd.Index[str]":

@@ -1,7 +1,7 @@
 """A history that lies in a project's store. This needs no torch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,12 +9,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from traffic_tfm.config import Config
-from traffic_tfm.errors import InputError
+from traffic_tfm.errors import InputError, some
 from traffic_tfm.panel.grid import Grid
 from traffic_tfm.panel.history import History
 from traffic_tfm.store.readings import Readings
 from traffic_tfm.store.store import Store
-from traffic_tfm.task import Task
+from traffic_tfm.task import Task, format_duration
 
 if TYPE_CHECKING:
     from traffic_tfm.panel.context import Context
@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class StoredHistory(History):
-    """Segments without any reading of the task's measure are left out."""
+    """A reading that covers more than the task's step is left out, and so is a segment that has no other.
+
+    Shared among its steps, such a reading would show a forecast from the first of them what the later ones hold.
+    """
 
     store: Store
     readings: Readings
@@ -33,20 +36,19 @@ class StoredHistory(History):
     @classmethod
     def of(cls, store: Store, config: Config, task: Task, before: "StoredHistory | None" = None) -> "StoredHistory":
         """`before` comes back as it is if the readings are unchanged."""
-        sequence, epoch = store.readings.sequence(), store.readings.epoch()
+        readings = store.readings
+        sequence = readings.sequence()
+        epoch = readings.epoch(sequence)
         if before and (before.sequence, before.epoch) == (sequence, epoch):
             return before
-        summary = store.readings.summary(task.measure, sequence)
+        summary = readings.summary(task.measure, sequence, task.step_s)
         if summary.empty:
             raise InputError(
-                f"The store has no {task.measure} readings for task {task.name!r}. Run `traffic-tfm ingest`."
+                left_out(readings, task)
+                or f"The store has no {task.measure} readings for task {task.name!r}. Run `traffic-tfm ingest`."
             )
-        until = summary["last"].max() + pd.Timedelta(seconds=config.step)
-        return cls(config, task, summary["first"], until, sequence, store, store.readings, epoch)
-
-    def as_of(self, sequence: int, withdrawals: int) -> "StoredHistory":
-        """With the values as they stood at an earlier commit, when only so many commits had been withdrawn."""
-        return replace(self, sequence=sequence, readings=self.readings.before_withdrawal(withdrawals))
+        until = readings.end(task.measure, sequence, task.step_s)
+        return cls(config, task, summary["first"][summary["first"] < until], until, sequence, store, readings, epoch)
 
     def revisions(self, panel: "Panel") -> "Revisions | None":
         from traffic_tfm.store.late_rows import find_revisions
@@ -56,7 +58,7 @@ class StoredHistory(History):
     def _read(
         self, measure: str, ids: "pd.Index[str]", grid: Grid, count: Callable[[int], None]
     ) -> NDArray[np.float32]:
-        return self.readings.on_grid(measure, ids, grid, self.sequence, count)
+        return self.readings.on_grid(measure, ids, grid, self.sequence, self.task.step_s, count)
 
     def _context(self, start: pd.Timestamp) -> "Context":
         from traffic_tfm.panel.context import Context  # geopandas and holidays, which alerts and scores do without
@@ -75,3 +77,17 @@ class StoredHistory(History):
 
     def _closures(self, start: pd.Timestamp) -> pd.DataFrame:
         return self.readings.closures(start)
+
+
+def left_out(readings: Readings, task: Task) -> str:
+    """Names the segments that count at a longer interval than the task's step, with the remedy. It may be empty."""
+    intervals = readings.summary(task.measure)["interval_s"]
+    longer = intervals[intervals > task.step_s]
+    if longer.empty:
+        return ""
+    step = format_duration(int(np.lcm.reduce([task.step_s, *longer.unique()])))
+    return (
+        f"Task {task.name} leaves out the readings that cover more than its step of {format_duration(task.step_s)}, "
+        f"as the newest of these segments do: {some(longer.index, 10)} ({len(longer):,} in all). To forecast them, "
+        f'add a task with step = "{step}" to traffic.toml.'
+    )

@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from traffic_tfm.instants import as_seconds, as_times
+from traffic_tfm.instants import as_times
 from traffic_tfm.panel.grid import Grid, coarsened
 from traffic_tfm.panel.panel import Panel
 from traffic_tfm.panel.revisions import Revisions
-from traffic_tfm.store.newest import NewestValues
 from traffic_tfm.store.readings import BACKFILL
 
 if TYPE_CHECKING:
@@ -57,25 +56,29 @@ def _values_over_time(
     history: "StoredHistory", grid: Grid, known_from: "pd.Series[int]", first: int, stop: int
 ) -> pd.DataFrame:
     """step, segment, known_from, value: for each cell with a late row, its value at first and after each arrival."""
-    rows = history.readings.versions(history.measures, *grid.part(first, stop).span())
+    start_s, stop_s = grid.start_s + first * grid.step_s, grid.start_s + stop * grid.step_s
+    measures = [history.task.measure, "volume"] if history.task.measure == "speed" else [history.task.measure]
+    rows = history.readings.versions(measures, start_s, stop_s, history.sequence)
     rows = rows.assign(
-        step=np.floor(grid.position(rows["time"])).astype(np.int64),
-        segment=history.segment_ids.get_indexer(pd.Index(rows["segment_id"])),
+        step=(rows["start"] - grid.start_s) // grid.step_s,
+        segment=history.segment_ids.get_indexer(pd.Index(rows.pop("segment_id"))),
         known_from=rows["sequence"].map(known_from).where(rows["arrived"].notna()).fillna(0).astype(np.int64),
-    ).query("segment >= 0 and sequence <= @history.sequence")
+    ).query("segment >= 0")
     cell = ["step", "segment"]
     late = rows.loc[rows["known_from"] > rows["step"] + 1, [*cell, "known_from"]]
     states = pd.concat([late.assign(known_from=0), late]).drop_duplicates(ignore_index=True)
     seen = states.reset_index(names="state").merge(rows, on=cell, suffixes=("_state", ""))
     seen = seen[seen["known_from"] <= np.maximum(seen["known_from_state"], seen["step"] + 1)]
 
-    # Each state becomes a segment of its own on a grid of one step, so that longer steps add up as they always do.
+    # Each state becomes a segment of its own, so that intervals and steps add up as they always do.
+    seen["segment_id"] = pd.Categorical.from_codes(seen["state"], pd.RangeIndex(len(states)))
+    settled = history.readings.settled(seen, measures, history.task.step_s)
     readings_per_step = grid.step_s // history.config.step
-    within_step = (as_seconds(seen["time"]) - grid.start_s) // history.config.step % readings_per_step
-    places = within_step.astype(np.int64) * len(states) + seen["state"].to_numpy()
-    readings = {}
-    for measure in history.measures:
-        newest = NewestValues(readings_per_step * len(states))
-        newest.offer(places, seen["sequence"].to_numpy(), seen[measure].to_numpy())
-        readings[measure] = newest.values.reshape(readings_per_step, len(states))
+    state = settled["segment_id"].cat.codes.to_numpy()
+    step_start_s = grid.start_s + states["step"].to_numpy()[state] * grid.step_s
+    part = (settled["start"].to_numpy() - step_start_s) // history.config.step
+    inside = (part >= 0) & (part < readings_per_step)
+    readings = {name: np.full((readings_per_step, len(states)), np.nan, np.float32) for name in history.measures}
+    for name, values in readings.items():
+        values[part[inside], state[inside]] = settled[name].to_numpy()[inside]
     return states.assign(value=coarsened(readings, history.task.measure, readings_per_step)[0])

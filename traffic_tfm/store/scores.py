@@ -13,7 +13,7 @@ KEY = ["task", "model_version", "day", "lead", "segment_id"]  # a row has a lead
 SCORES = pa.schema(
     {"task": pa.string(), "model_version": pa.string(), "day": TIME, "lead": pa.int64(), "segment_id": pa.string()}
     | dict.fromkeys(SUMS, pa.float64())
-    | {"readings": pa.int64(), "runs": pa.int64(), "withdrawals": pa.int64()}
+    | {"readings": pa.int64(), "runs": pa.int64(), "withdrawals": pa.int64()}  # format 1 used the last
 )
 
 
@@ -23,7 +23,6 @@ class Cursor:
 
     readings: int = -1
     runs: int = -1
-    withdrawals: int = 0
 
 
 class LiveScores:
@@ -32,8 +31,7 @@ class LiveScores:
 
     def cursor(self, task: str) -> Cursor:
         result = self.table.query(
-            "SELECT max(readings) AS readings, max(runs) AS runs, max(withdrawals) AS withdrawals FROM t "
-            f"WHERE task = {literal(task)} AND day IS NULL"
+            f"SELECT max(readings) AS readings, max(runs) AS runs FROM t WHERE task = {literal(task)} AND day IS NULL"
         )
         if result is None:
             return Cursor()
@@ -89,4 +87,4 @@ class LiveScores:
             ]
             folded = self.table.query(f"SELECT {', '.join(columns)} FROM t WHERE {where} GROUP BY {', '.join(KEY)}")
             assert folded is not None
-            self.table.replace_where(where, folded.cast(SCORES).to_pandas())
+            self.table.replace_where(where, folded.cast(pa.schema(map(SCORES.field, folded.column_names))).to_pandas())

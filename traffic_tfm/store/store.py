@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 import pyarrow as pa
 
+from traffic_tfm.config import Config
 from traffic_tfm.errors import InputError
 from traffic_tfm.store.jobs import Jobs
 from traffic_tfm.store.locks import locked
@@ -27,12 +28,12 @@ RECEIPTS = pa.schema({"key": TEXT, "content": TEXT, "reply": TEXT, "received": T
 
 
 class Store:
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, config: Config) -> None:
         """`root` is a folder or an s3:// address."""
         if "[" in root or "]" in root:
             raise InputError(f"Delta tables cannot lie in a path with square brackets. Rename or move {root}.")
         self.root = root
-        self.readings = Readings(root)
+        self.readings = Readings(root, config)
         self.runs = Runs(root)
         self.scores = LiveScores(root)
         self.jobs = Jobs(root)
@@ -71,7 +72,8 @@ class Store:
         rows = self._weather.read(f"time >= {literal(start)}" if start else "true")
         keys = rows.groupby(WEATHER_KEY, dropna=False).ngroup().to_numpy()
         columns = [name for name in WEATHER.names if name not in WEATHER_KEY]
-        return newest_rows(rows, keys, columns).sort_values(WEATHER_KEY, ignore_index=True)
+        newest = newest_rows(rows, keys, columns, "sequence").drop(columns="sequence")
+        return newest.sort_values(WEATHER_KEY, ignore_index=True)
 
     def weather_stations(self) -> pd.DataFrame:
         """The position of each station that has precipitation, by name."""

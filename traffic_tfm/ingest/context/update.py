@@ -14,13 +14,15 @@ from traffic_tfm.ingest.context.calendars import CALENDARS, read_special_days
 from traffic_tfm.ingest.context.events import on_segments, read_events
 from traffic_tfm.ingest.context.segments import read_links, read_segments
 from traffic_tfm.ingest.context.weather import read_weather
-from traffic_tfm.ingest.files_read import FilesRead, digest_of, size_and_time
+from traffic_tfm.ingest.files_read import FilesRead
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats import files
 from traffic_tfm.ingest.formats.geometry import LOCATED
 from traffic_tfm.ingest.listing import source_files
+from traffic_tfm.ingest.record.catalog import size_and_time
 from traffic_tfm.ingest.unfinished import still_being_written
 from traffic_tfm.roads.links import find_links
+from traffic_tfm.store.digests import digest_of
 from traffic_tfm.store.tables import Table
 from traffic_tfm.tidy import WEATHER_KEY, with_shapes
 from traffic_tfm.workspace import Workspace
@@ -105,7 +107,7 @@ class ContextUpdate:
                 stored = stored if workspace.config.events else store.events.empty()
                 store.events.replace(_merged_events(stored, self.events, now))
         for kind, (fingerprint, paths) in self.fingerprints.items():
-            files_read.record_context(kind, fingerprint, paths)
+            files_read.record(kind, fingerprint, paths)
 
 
 def _with_sidecars(path: Path) -> list[Path]:

@@ -36,7 +36,8 @@ def measure_coverage(
     summary = readings.summary(measure)
     if summary.empty:
         return None
-    first, last = summary["first"].min(), summary["last"].max()
+    first, end = summary["first"].min(), readings.end(measure)
+    last = end - pd.Timedelta(seconds=step_s)
     affordable_days = min(max(LOOKED_AT * step_s // (len(summary) * DAY_S), MIN_DAYS), 36_500)
     since = last - pd.Timedelta(days=affordable_days)
     since = max(min(since, changed_from or since).floor("D"), first)
@@ -47,11 +48,9 @@ def measure_coverage(
     daily = _DailyValues(len(summary), len(days))
     gaps = _Gaps(len(summary), step_s)
     counts = np.zeros(len(summary), np.int64)
-    places = None  # of the slices' ids in the summary
-    for rows in prefetched(readings.slices([measure], since)):
-        places = summary.index.get_indexer(rows["segment_id"].cat.categories) if places is None else places
-        segment = places[rows["segment_id"].cat.codes]
-        seconds = rows["time"].dt.as_unit("s").astype("int64").to_numpy()
+    for rows in prefetched(readings.slices([measure], since, end)):
+        segment = summary.index.get_indexer(rows["segment_id"].cat.categories)[rows["segment_id"].cat.codes]
+        seconds = rows["start"].to_numpy()
         known = segment >= 0
         shown = known & (seconds >= days[0] * DAY_S) & (seconds <= last_s)
         daily.add(segment[shown], seconds[shown] // DAY_S - days[0], rows[measure].to_numpy()[shown])
@@ -63,13 +62,17 @@ def measure_coverage(
     last_judged_day = len(days) - 1 - is_judged[:, ::-1].argmax(1)
     ends_suspect = suspect[np.arange(len(summary)), last_judged_day]
     is_silent = last_s - gaps.newest_s >= DAY_S
-    segments = summary[["first", "last"]].assign(
-        readings=counts,
-        coverage=counts / ((last_s - first_s) // step_s + 1),
-        gaps=gaps.count,
-        longest_gap_h=gaps.longest_s / HOUR_S,
-        suspect_days=suspect.sum(1),
-        state=np.select([is_silent, ends_suspect], ["silent", "suspect"], "ok"),
+    segments = (
+        summary[["first", "last"]]
+        .clip(upper=last)
+        .assign(
+            readings=counts,
+            coverage=counts / ((last_s - first_s) // step_s + 1),
+            gaps=gaps.count,
+            longest_gap_h=gaps.longest_s / HOUR_S,
+            suspect_days=suspect.sum(1),
+            state=np.select([is_silent, ends_suspect], ["silent", "suspect"], "ok"),
+        )
     )
     expected = (np.minimum((days + 1) * DAY_S, last_s + step_s) - np.maximum(days * DAY_S, first_s)) / step_s
     share = (daily.count / np.ceil(expected)).astype(np.float32)

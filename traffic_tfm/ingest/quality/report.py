@@ -5,14 +5,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from traffic_tfm.display import Parts, Result
-from traffic_tfm.errors import some
+from traffic_tfm.config import Config
+from traffic_tfm.display import Parts, Result, local_time
+from traffic_tfm.errors import InputError, some
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.quality.coverage import Coverage, measure_coverage
 from traffic_tfm.ingest.quality.page import write_page
 from traffic_tfm.panel.days import school_holidays
+from traffic_tfm.store.history import left_out
 from traffic_tfm.workspace import Workspace
 
+SHOWN_FILES = 5
 DRY_DAYS = 300  # this long without precipitation suggests a broken gauge
 DEAD_STATES = {"silent": "silent for a day or more", "suspect": "frozen or near zero on their last day"}
 
@@ -25,6 +28,9 @@ class IngestReport(Result):
     corrected: int
     findings: Findings
     changed_from: pd.Timestamp | None = None  # the oldest interval that was read
+    withdrawn: int = 0  # the earlier rows that mended files no longer have
+    set_aside: dict[str, str] = field(default_factory=dict)  # the reason for each file that is not read
+    errors: list[InputError] = field(default_factory=list)  # what has newly gone wrong
     coverage: list[Coverage] = field(default_factory=list)  # one for each measure that a task forecasts
     not_mappable: list[str] = field(default_factory=list)
     page: Path | None = None
@@ -33,12 +39,16 @@ class IngestReport(Result):
         findings = self.findings
         lines = [
             f"Files: {self.files_read:,} read, {self.files_unchanged:,} unchanged.",
-            f"Rows: {self.added:,} new, {self.corrected:,} corrected.",
+            f"Rows: {self.added:,} new, {self.corrected:,} corrected"
+            + (f", {self.withdrawn:,} withdrawn." if self.withdrawn else "."),
             f"Duplicates: {findings.identical_duplicates:,} identical, counted once; "
             f"{findings.conflicting_duplicates:,} conflicting, where the last row wins.",
             f"Rejected: {findings.rejected.total():,}"
             + "".join(f"\n  {count:>9,}  {reason}" for reason, count in findings.rejected.most_common()),
         ]
+        if self.set_aside:
+            lines.append(f"Set aside until they change: {len(self.set_aside):,}")
+            lines += [f"  {reason}" for reason in list(self.set_aside.values())[:SHOWN_FILES]]
         for coverage in self.coverage:
             segments = coverage.segments
             lines += [
@@ -76,12 +86,18 @@ def assess(workspace: Workspace, report: IngestReport) -> IngestReport:
             coverage.append(measured)
         else:
             findings.note(f"There is no {measure} reading, though a task forecasts it.")
+    for task in config.select_tasks():
+        for note in filter(None, [left_out(store.readings, task), _strays(workspace, task.measure)]):
+            findings.note(note)
     not_mappable = []
     if coverage:
         segments = pd.concat([measured.segments for measured in coverage])
         mapped = pd.Index(store.segments.read("geometry IS NOT NULL")["segment_id"])
         not_mappable = segments.index.unique().difference(mapped).tolist()
-        _check_weather(store.weather(), segments["first"].min(), segments["last"].max(), findings)
+        _check_unread_segments(workspace, findings)
+        weather = store.weather()
+        _check_weather(weather, segments["first"].min(), segments["last"].max(), findings)
+        _check_weather_ahead(weather, segments["last"].max(), config, findings)
         _check_school_holidays(workspace, segments["last"].max(), findings)
     counted = store.rejected.query("SELECT count(*) AS n FROM t")
     kept = 0 if counted is None else counted["n"][0].as_py()
@@ -93,6 +109,27 @@ def assess(workspace: Workspace, report: IngestReport) -> IngestReport:
     return report
 
 
+def _strays(workspace: Workspace, measure: str) -> str:
+    readings = workspace.store.readings
+    last = readings.summary(measure)["last"]
+    strays = last[last >= readings.end(measure)] if len(last) else last
+    if strays.empty:
+        return ""
+    shown = some(f"{name} at {local_time(time, workspace.config.timezone)}" for name, time in strays.items())
+    return (
+        f"Some readings lie long after all the others, so forecasts do not start from them: {shown}. "
+        "If their dates are wrong, mend the file, or use `traffic-tfm exclude`."
+    )
+
+
+def _check_unread_segments(workspace: Workspace, findings: Findings) -> None:
+    described = pd.Index(workspace.store.segments.query_frame("SELECT segment_id FROM t")["segment_id"])
+    unread = described.difference(workspace.store.readings.summary().index)
+    unread = unread.difference(list(workspace.config.joined_segments))
+    if len(unread):
+        findings.note(f"Segments without readings, which are not forecast: {len(unread):,} ({some(unread)}).")
+
+
 def _check_school_holidays(workspace: Workspace, last: pd.Timestamp, findings: Findings) -> None:
     country = workspace.config.country
     built_in = school_holidays(country)
@@ -100,6 +137,15 @@ def _check_school_holidays(workspace: Workspace, last: pd.Timestamp, findings: F
         return
     if not any(day in built_in for day in pd.date_range(end=last, periods=200).date):
         findings.note(f"The built-in school holidays of {country} end before the readings do. Add a calendar file.")
+
+
+def _check_weather_ahead(weather: pd.DataFrame, last: pd.Timestamp, config: Config, findings: Findings) -> None:
+    is_decided = config.future_weather is not None or config.open_meteo or weather["issued"].notna().any()
+    if not is_decided and (weather["time"] > last + pd.Timedelta(hours=2)).any():
+        findings.note(
+            "The weather goes on after the readings, but is taken as observed, so the model sees none ahead. "
+            "If you will have weather forecasts whenever you forecast, set future_weather = true."
+        )
 
 
 def _check_weather(weather: pd.DataFrame, first: pd.Timestamp, last: pd.Timestamp, findings: Findings) -> None:

@@ -12,6 +12,7 @@ from traffic_tfm.instants import Seconds, as_seconds, as_times, to_utc
 from traffic_tfm.task import DAY_S, HOUR_S
 
 EARLIEST_S = 631_152_000  # 1990
+MIN_STAMPS = 8  # that show how a file's stamps are spaced
 
 
 @dataclass(frozen=True)
@@ -20,26 +21,40 @@ class Intervals:
 
     first: Seconds  # NaN where the stamp is rejected
     second: Seconds  # later than `first` only for a clock time that autumn repeats
+    late: Seconds  # how far the stamp lies after the edge of the interval that it marks
     reasons: dict[str, NDArray[np.bool_]]  # marks the stamps that each reason rejects
 
 
 @dataclass(frozen=True)
 class Bounds:
-    """How far stamps may lie ahead of now, and where the stored readings begin."""
+    """How far stamps may lie ahead of now, and where the stored readings begin and end."""
 
     ahead_s: float = HOUR_S
     stored_from_s: float = 0
+    stored_until_s: float = 0
 
     @classmethod
-    def of_feed(cls, stored_from: pd.Timestamp) -> "Bounds":
-        """A live batch is too small to show its own strays, and one sensor's wrong clock must not move the origin."""
-        return cls(120, stored_from.timestamp() if pd.notna(stored_from) else 0)
+    def of(cls, stored: pd.DataFrame, is_feed: bool) -> "Bounds":
+        """`stored` has each segment's `first` and `last` reading.
+
+        A live batch is too small to show its own strays, and one sensor's wrong clock must not move the origin.
+        """
+        ends = (stored["first"].min().timestamp(), stored["last"].max().timestamp()) if len(stored) else (0, 0)
+        return cls(120, *ends) if is_feed else cls(stored_until_s=ends[1])
+
+
+def jitter_s(step_s: float) -> float:
+    """A stamp this close to an interval's edge is taken to lie on it."""
+    return min(step_s / 5, 59)
 
 
 def to_intervals(
-    stamps: Stamps, rows: NDArray[np.int64], zone: str, step_s: int, ends: bool, bounds: Bounds
+    stamps: Stamps, rows: NDArray[np.int64], zone: str, step_s: int, ends: bool, bounds: Bounds, exact: bool
 ) -> Intervals:
-    """`rows` counts the rows that bear each stamp. With `ends`, a stamp marks the end of its interval."""
+    """`rows` counts the rows that bear each stamp. With `ends`, a stamp marks the end of its interval.
+
+    An `exact` stamp, such as a vehicle's, has no jitter.
+    """
     first, second = to_utc(stamps.wall, stamps.offset, zone)
     if ends:
         # At a clock change an interval's end has two names: by the old clock and by the new.
@@ -48,7 +63,10 @@ def to_intervals(
         is_padding = np.isnan(old_first) & np.isin(first, old_first[np.isnan(first) & (rows > 0)])
         first = np.where(is_padding, np.nan, np.fmin(first, old_first))
         second = np.fmax(second, old_second)
-    first, second = (_interval_start(instant, zone, step_s, ends) for instant in (first, second))
+    moment = first
+    jitter = 0 if exact else jitter_s(step_s)
+    first, second = (_interval_start(instant, zone, step_s, ends, jitter) for instant in (first, second))
+    late = moment - first - step_s * ends
     reasons = {
         "time not understood": np.isnan(stamps.wall),
         "a local time that the clock change skips": np.isnan(first) & ~np.isnan(stamps.wall),
@@ -59,7 +77,10 @@ def to_intervals(
     stray = _strays(first, rows, bounds.stored_from_s)
     reasons["a stray time, over a year from the rest"] = stray
     first[stray] = np.nan
-    return Intervals(first, second, reasons)
+    lone = _lone_last_stamp(first, rows, bounds.stored_until_s)
+    reasons["a stray time, over a day after all others"] = lone
+    first[lone] = np.nan
+    return Intervals(first, second, late, reasons)
 
 
 def interleaved(by_zone: list[Intervals]) -> Intervals:
@@ -67,6 +88,7 @@ def interleaved(by_zone: list[Intervals]) -> Intervals:
     return Intervals(
         np.column_stack([intervals.first for intervals in by_zone]).ravel(),
         np.column_stack([intervals.second for intervals in by_zone]).ravel(),
+        np.column_stack([intervals.late for intervals in by_zone]).ravel(),
         {
             reason: np.column_stack([intervals.reasons[reason] for intervals in by_zone]).ravel()
             for reason in by_zone[0].reasons
@@ -74,11 +96,10 @@ def interleaved(by_zone: list[Intervals]) -> Intervals:
     )
 
 
-def _interval_start(instant: Seconds, zone: str, step_s: int, ends: bool) -> Seconds:
+def _interval_start(instant: Seconds, zone: str, step_s: int, ends: bool, jitter: float) -> Seconds:
     """Intervals follow the local clock, unless the stamps lie exactly on UTC's (they differ at +05:30)."""
     offset = as_seconds(as_times(instant).tz_convert(zone).tz_localize(None)) - instant
     phase = np.where(instant % step_s == 0, 0, -offset % step_s)
-    jitter = min(step_s / 10, 30)
     steps = np.ceil((instant - phase - jitter) / step_s) - 1 if ends else (instant - phase + jitter) // step_s
     return np.asarray(steps * step_s + phase)
 
@@ -91,6 +112,23 @@ def _strays(starts: Seconds, rows: NDArray[np.int64], stored_from_s: float) -> N
     few = groups["rows"].transform("sum") < 0.2 * stamps["rows"].sum()
     stray = brief & (few | (stamps["start"] < stored_from_s - 360 * DAY_S))
     return np.isin(np.arange(len(starts)), stamps.index[stray])
+
+
+def _lone_last_stamp(starts: Seconds, rows: NDArray[np.int64], stored_until_s: float) -> NDArray[np.bool_]:
+    """Marks the last stamp if a mistyped date best explains it. One of today may be a feed that has come back."""
+    distinct = np.unique(starts[(rows > 0) & ~np.isnan(starts)])
+    if len(distinct) <= MIN_STAMPS or distinct[-1] > clock.now().timestamp() - DAY_S:
+        return np.zeros(len(starts), bool)
+    gap_s = distinct[-1] - max(distinct[-2], stored_until_s)
+    return np.asarray((starts == distinct[-1]) & (gap_s > max(DAY_S, 2 * np.diff(distinct[:-1]).max())))
+
+
+def table_interval_s(starts: Seconds, step_s: int) -> int:
+    """Returns the interval of a table whose stamps all come steadily at a longer one than the step, or else the step."""
+    gaps = np.diff(np.unique(starts[~np.isnan(starts)])).astype(np.int64)
+    gap_s = int(np.gcd.reduce(gaps))
+    is_steady = len(gaps) >= MIN_STAMPS and np.mean(gaps == gap_s) > 0.8
+    return gap_s if is_steady and gap_s > step_s and HOUR_S % gap_s == 0 else step_s
 
 
 def usual_gap_s(instants: Seconds, series: NDArray[np.integer]) -> int | None:

@@ -1,5 +1,6 @@
 """Where rows wait between the passes of an ingest."""
 
+from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
@@ -18,7 +19,7 @@ class Scratch:
 
     def put(self, rows: pd.DataFrame | pa.Table) -> int:
         number = next(self._numbers)
-        table = pa.table(rows)
+        table = pa.table(rows.reset_index(drop=True)) if isinstance(rows, pd.DataFrame) else rows
         if self._folder:
             feather.write_feather(table, self._folder / str(number), compression="uncompressed")
         else:
@@ -31,8 +32,8 @@ class Scratch:
             return feather.read_table(self._folder / str(number), memory_map=True)
         return self._in_memory[number]
 
-    def frame(self, number: int) -> pd.DataFrame:
-        rows: pd.DataFrame = self.table(number).to_pandas()
+    def frame(self, number: int, without: Sequence[str] = ()) -> pd.DataFrame:
+        rows: pd.DataFrame = self.table(number).drop_columns(without).to_pandas()
         return rows
 
     def remove(self, number: int) -> None:

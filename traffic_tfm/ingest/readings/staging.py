@@ -7,39 +7,46 @@ In a chunk, `segment`, `lane` and `stamp` are codes. Each distinct stamp of a ta
 """
 
 import math
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from traffic_tfm.config import Config, ObservationSource
-from traffic_tfm.errors import InputError, NeedsSettingError, TooLargeError
+from traffic_tfm.errors import InputError, TooLargeError
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats.cells import Codebook
 from traffic_tfm.ingest.formats.tables import Table
-from traffic_tfm.ingest.readings.duplicates import Settler
-from traffic_tfm.ingest.readings.intervals import Bounds, interleaved, to_intervals
+from traffic_tfm.ingest.readings.intervals import interleaved, table_interval_s, to_intervals
 from traffic_tfm.ingest.readings.lanes import Lanes, combine_lane_columns
-from traffic_tfm.ingest.readings.layouts import TOO_MANY_CELLS, Layout, RawRows, open_readings
+from traffic_tfm.ingest.readings.layouts import TOO_MANY_CELLS, Layout, RawRows
+from traffic_tfm.ingest.readings.origins import Origins
+from traffic_tfm.ingest.readings.placing import Earlier
 from traffic_tfm.ingest.readings.scratch import Scratch
-from traffic_tfm.ingest.readings.slicing import in_slices, read_slice, slice_numbers
+from traffic_tfm.ingest.readings.settling import Settler
 from traffic_tfm.ingest.readings.zones import StampZones
-from traffic_tfm.instants import Seconds, as_times
-from traffic_tfm.progress import tracked
-from traffic_tfm.task import DAY_S, HOUR_S, MEASURES, format_duration
+from traffic_tfm.instants import as_times
+from traffic_tfm.task import DAY_S, HOUR_S, IN_BASE_UNITS, MEASURES
 
 MAX_SEGMENTS = 1_000_000
 MAX_ID_LENGTH = 500
 NO_ID = "no usable segment id"
-# The base units are km/h, % and s.
-IN_BASE_UNITS = {"km/h": 1, "mph": 1.609344, "m/s": 3.6, "%": 1, "fraction": 100, "s": 1, "min": 60}
 HIGHEST_IN_BASE_UNITS = {"speed": 250, "occupancy": 100, "travel_time": DAY_S}
 
 
+@dataclass
+class StagedFile:
+    """What reading showed of a file, a request or a frame."""
+
+    constants: dict[str, str] = field(default_factory=dict)  # the columns that nothing reads and that hold one value
+    has_local_stamps: bool = False
+    is_shared: bool = False  # whether its lanes were added to those of another file
+
+
 class Staging:
-    """One source's new readings. Call `read_file` or `read_table` for each input, then `settle`, then `slices`."""
+    """One source's new readings. Call `read` for each file, request or frame, then `settle`, then `slices`."""
 
     def __init__(
         self,
@@ -47,61 +54,116 @@ class Staging:
         config: Config,
         scratch: Scratch,
         findings: Findings,
-        earlier_lanes: pd.DataFrame | None = None,
-        bounds: Bounds | None = None,
+        earlier: Earlier | None = None,
         segment_zones: Mapping[str, str] | None = None,
     ) -> None:
         self.source = source
         self.config = config
         self.findings = findings
+        self.files: list[StagedFile] = []
+        self.problems: dict[int, InputError] = {}  # by file, why it cannot be stored
+        self._step_s = source.interval or config.step
         self._scratch = scratch
-        self._bounds = bounds or Bounds()
+        self._earlier = earlier or Earlier()
         self._zones = StampZones(source, config.timezone, segment_zones or {})
         self._ids = Codebook()
-        self._lanes = Lanes(earlier_lanes)
+        self._lanes = Lanes(self._earlier.lanes)
         self._labels: list[str] = []  # by table
         self._stamps: list[pd.DataFrame] = []  # by table, indexed by stamp codes that run on across tables
-        # These three hold the numbers of tables in the scratch.
+        # These two hold the numbers of tables in the scratch.
         self._chunks: list[int] = []
         self._lane_chunks: list[int] = []  # each chunk's lanes, including those of rows without a reading
-        self._settled: list[int] = []
-        # `settle` sets these two.
+        # `settle` sets the rest.
+        self._settler: Settler | None = None
         self.lanes_seen = pd.DataFrame(columns=["segment_id", "lane", "first", "last"])
         self.oldest: pd.Timestamp | None = None
 
-    def read_file(self, path: Path, rows_seen: float = 0) -> int:
-        """Calls `read_table` on each table in the file."""
-        if not path.stat().st_size:
-            self.findings.note(f"{path} is empty.")
-            return 0
-        return max(self.read_table(table, rows_seen) for table in open_readings(path, self.source))
+    def read(self, tables: Iterable[Table], max_rows: float = math.inf) -> None:
+        """Checks and stages the tables of one file, which gets the next number. If that fails, none of it stays."""
+        lists = (self._labels, self._stamps, self._chunks, self._lane_chunks, self.files)
+        lengths = [len(items) for items in lists]
+        try:
+            with self.findings.all_or_nothing():
+                self.files.append(StagedFile())
+                for table in tables:
+                    self._read_table(table, max_rows)
+        except BaseException:
+            for items, length in zip(lists, lengths, strict=True):
+                del items[length:]
+            raise
 
-    def read_table(self, table: Table, rows_seen: float = 0, max_rows: float = math.inf) -> int:
-        """Checks and stages a table, and returns the number of its last row.
+    def read_table(self, table: Table) -> None:
+        self.read([table])
 
-        Rows up to number `rows_seen` were read by an earlier ingest, and are marked `old`.
+    def settle(self, strict: bool = True, is_confirmed: bool = False) -> None:
+        """Leaves one row for each file, segment and interval, and checks the result.
+
+        A file that fails raises if `strict`. Otherwise it is listed in `problems`, and `slices` leaves it out.
         """
-        layout = Layout(table, self.source, self.config.step, self.findings)
+        if not self._stamps:
+            return
+        stamps = pd.concat(self._stamps)
+        self.oldest = as_times([stamps["first"].min()])[0]
+        for lane_rows in map(self._scratch.frame, self._lane_chunks):
+            lane_rows["start"] = stamps["first"].to_numpy()[lane_rows.pop("stamp")]
+            self._lanes.add(lane_rows)
+        self.lanes_seen = self._lanes.spans(self._ids.texts)
+        origins = Origins(stamps, self._labels, self._ids.texts, self.findings, self.problems)
+        self._settler = Settler(self.source, self.config, self._scratch, origins, self._earlier, self._lanes)
+        self._settler.settle(self._chunks, is_confirmed)
+        for file in self._settler.shared_files:
+            self.files[file].is_shared = True
+        if strict and self.problems:
+            raise next(iter(self.problems.values()))
+
+    def slices(self) -> Iterator[pd.DataFrame]:
+        """Like `rows`, with the start as `time` too."""
+        for rows in self.rows():
+            yield rows.assign(time=as_times(rows["start"].to_numpy()))
+
+    def rows(self) -> Iterator[pd.DataFrame]:
+        """Yields the settled rows, oldest slice of time first.
+
+        They have `segment_id` (categorical), `start` in seconds, `interval_s`, `late_s`, `file` and the measures.
+        """
+        ids = pd.CategoricalDtype(self._ids.texts)
+        for rows in self._settler.slices() if self._settler else ():
+            if self.problems:
+                rows = rows[~rows["file"].isin(self.problems)]
+            if len(rows):
+                rows["segment_id"] = pd.Categorical.from_codes(rows.pop("segment").to_numpy(), dtype=ids)
+                yield rows
+
+    @property
+    def segment_ids(self) -> "pd.Index[str]":
+        return self._ids.texts
+
+    def revised(self) -> pd.DataFrame:
+        """See `Placer.revised`."""
+        return self._settler.placer.revised() if self._settler else pd.DataFrame()
+
+    def _read_table(self, table: Table, max_rows: float) -> None:
+        layout = Layout(table, self.source, self._step_s, self.findings)
         rejected_before = self.findings.rejected.copy()
         first_code = self._stamps[-1].index[-1] + 1 if self._stamps else 0
         first_chunk = len(self._chunks)
         stamp_texts = Codebook()
         counts = {}  # by chunk, the number of rows that bear each stamp
-        row_count = last_row = 0
+        row_count = 0
         for raw in layout.rows():
             row_count += len(raw.row)
             if row_count > max_rows:
                 raise TooLargeError(f"{table.label} has more rows than are taken at once. Send them in parts.")
             chunk = self._checked_chunk(raw, table.label, self._stamp_codes(raw, stamp_texts) + first_code)
-            chunk["old"] = chunk["row"] <= rows_seen
-            last_row = int(raw.row[-1])
             self._chunks.append(self._scratch.put(chunk))
             counts[self._chunks[-1]] = np.bincount(chunk["stamp"].to_numpy() - first_code)
 
         if any(count.any() for count in counts.values()):
             stamps = self._parse_stamps(layout, stamp_texts.texts, first_code, counts)
-            self._stamps.append(stamps.assign(table=len(self._labels)).set_axis(stamps.index + first_code))
+            stamps = stamps.assign(table=len(self._labels), file=np.int32(len(self.files) - 1))
+            self._stamps.append(stamps.set_axis(stamps.index + first_code))
             self._labels.append(table.label)
+            self.files[-1].constants |= layout.constants
         elif {NO_ID, TOO_MANY_CELLS} & set(self.findings.rejected - rejected_before):
             example = self.findings.rejected_rows().iloc[-1]
             raise InputError(
@@ -111,37 +173,6 @@ class Staging:
             # An outage gives a file of impossible values, and must not hold up the files after it.
             del self._chunks[first_chunk:], self._lane_chunks[first_chunk:]
             self.findings.note(f"{table.label} holds no valid readings.")
-        return last_row
-
-    def settle(self) -> None:
-        """Resolves duplicates and sums lanes, so that one row remains for each segment and interval."""
-        if not self._stamps:
-            return
-        stamps = pd.concat(self._stamps)
-        self.oldest = as_times([stamps["first"].min()])[0]
-        for lane_rows in map(self._scratch.frame, self._lane_chunks):
-            lane_rows["start"] = stamps["first"].to_numpy()[lane_rows.pop("stamp")]
-            self._lanes.add(lane_rows)
-        count_lanes = self._lanes.counter(self._ids.texts) if self.source.lane else None
-        self.lanes_seen = self._lanes.spans(self._ids.texts)
-        settler = Settler(stamps, self._labels, count_lanes, self.config.step, self.findings)
-        slices = in_slices(self._scratch, self._chunks, slice_numbers(stamps, self.config.timezone))
-        for parts in tracked(slices, "Checking"):
-            rows = read_slice(self._scratch, parts)
-            if self.source.lane:
-                rows = self._lanes.without_parts_of_totals(rows)
-            self._settled.append(self._scratch.put(settler.settle(rows)))
-        for chunk in self._chunks:
-            self._scratch.remove(chunk)
-
-    def slices(self) -> Iterator[pd.DataFrame]:
-        """Yields the settled rows, oldest slice of time first, with `segment_id`, `time`, `old` and the measures."""
-        ids = pd.CategoricalDtype(self._ids.texts)
-        for number in tracked(self._settled, "Storing"):
-            rows = self._scratch.frame(number)
-            rows["segment_id"] = pd.Categorical.from_codes(rows.pop("segment").to_numpy(), dtype=ids)
-            rows["time"] = as_times(rows.pop("start").to_numpy())
-            yield rows
 
     def _stamp_codes(self, raw: RawRows, codebook: Codebook) -> NDArray[np.int32]:
         """Gives a stamp one code for each zone, since the same text is another moment in each."""
@@ -171,7 +202,7 @@ class Staging:
         segment = self._ids.recode(raw.segment)
         if len(self._ids.texts) > MAX_SEGMENTS:
             raise InputError(f"{label} has more than {MAX_SEGMENTS:,} segment ids. Check `segment_id`.")
-        keep = has_reading & has_id
+        keep = has_id if self.source.absent_is_zero else has_reading & has_id  # a blank count is not an absent one
         if self.source.timezone_per_segment:
             self._zones.check_listed(ids[pd.unique(codes[keep])], label)
 
@@ -186,14 +217,14 @@ class Staging:
 
     def _possible_values(
         self, name: str, values: NDArray[np.float64], rows: NDArray[np.int64], label: str
-    ) -> NDArray[np.float32]:
+    ) -> NDArray[np.floating]:
         """Converts a measure to the project's unit. Impossible values are rejected and become NaN."""
         if name not in MEASURES:
             return values.astype(np.float32)
         unit = getattr(self.source.units, name)
         if name == "volume":
-            factor = self.config.step / HOUR_S if unit == "vehicles/h" else 1
-            limit = max(60_000 * self.config.step / HOUR_S, 5000)
+            factor = self._step_s / HOUR_S if unit == "vehicles/h" else 1
+            limit = math.inf  # it depends on the interval, so `Placer` checks it
         else:
             stored_unit = IN_BASE_UNITS.get(self.config.unit(name) or "", 1)
             factor = IN_BASE_UNITS[unit] / stored_unit if unit else 1
@@ -202,7 +233,8 @@ class Staging:
         for wrong, reason in ((values < 0, f"negative {name}"), (converted > limit, f"{name} above {limit:,.0f}")):
             self.findings.reject(label, rows[wrong], name, values[wrong], reason)
             converted[wrong] = np.nan
-        return converted.astype(np.float32)
+        is_total = name == "volume" and self.source.cumulative
+        return converted if is_total else converted.clip(max=np.finfo(np.float32).max).astype(np.float32)
 
     def _parse_stamps(
         self, layout: Layout, texts: "pd.Index[str]", first_code: int, counts: dict[int, np.ndarray]
@@ -212,16 +244,22 @@ class Staging:
         `counts` holds, for each of the table's chunks, the number of rows that bear each stamp.
         """
         label = layout.table.label
-        step_s = self.config.step
+        step_s, bounds = self._step_s, self._earlier.bounds
         rows = np.zeros(len(texts) * len(self._zones.names), np.int64)
         for count in counts.values():
             rows[: len(count)] += count
         stamps = layout.parse_stamps(texts, self._zones.names[0])
+        by_vehicle = self.source.layout == "row-per-vehicle"
         ends = layout.stamps == "end" or (layout.stamps is None and stamps.ends_interval and step_s > 60)
+        ends = (ends or bool(self.source.cumulative)) and not by_vehicle
+        self.files[-1].has_local_stamps |= bool((np.isnan(stamps.offset) & ~np.isnan(stamps.wall)).any())
         by_zone = rows.reshape(len(texts), -1)  # stamp, zone
         zones = self._zones.to_read_in(by_zone[np.isnan(stamps.offset)].sum(0), label, self.findings)
         intervals = interleaved(
-            [to_intervals(stamps, by_zone[:, n], zone, step_s, ends, self._bounds) for n, zone in enumerate(zones)]
+            [
+                to_intervals(stamps, by_zone[:, n], zone, step_s, ends, bounds, by_vehicle)
+                for n, zone in enumerate(zones)
+            ]
         )
         texts = texts.repeat(len(zones))
         wall = stamps.wall.repeat(len(zones))
@@ -242,22 +280,18 @@ class Staging:
                 f"({example['value']!r}). {rows[rejected].sum():,} of {rows.sum():,} rows have no usable time. "
                 "Check the clock, `time` and `timezone`; a stamp looks like 2025-03-31 08:00."
             )
-        if "volume" in layout.measures and self.source.units.volume != "vehicles/h":
-            _check_counting_interval(intervals.first, step_s, label)
-        zone = np.arange(len(rows)) % len(zones)
+        interval_s = step_s
+        if "volume" in layout.measures and not (self.source.units.volume == "vehicles/h" or self.source.interval):
+            interval_s = table_interval_s(intervals.first[rows > 0], step_s)
+        earlier_s = (interval_s - step_s) * ends  # a longer interval that ends at the stamp starts earlier
         return pd.DataFrame(
-            {"first": intervals.first, "second": intervals.second, "wall": wall, "zone": zone, "rows": rows}
-        )
-
-
-def _check_counting_interval(starts: Seconds, step_s: int, label: str) -> None:
-    """Refuses counts that come at a steady interval longer than the step, since each would pass as one step's."""
-    gaps = np.diff(np.unique(starts[~np.isnan(starts)])).astype(np.int64)
-    gap = np.gcd.reduce(gaps)
-    if len(gaps) >= 23 and step_s < gap <= HOUR_S and np.mean(gaps == gap) > 0.8:
-        raise NeedsSettingError(
-            f"{label} has a count every {format_duration(gap)}, but the readings' step is {format_duration(step_s)}. "
-            "Counts over different intervals cannot be mixed.",
-            setting="Correct `step`.",
-            change=f"Give a count for every {format_duration(step_s)}.",
+            {
+                "first": intervals.first - earlier_s,
+                "second": intervals.second - earlier_s,
+                "late": np.nan_to_num(intervals.late).astype(np.int32),
+                "interval_s": np.int32(interval_s),
+                "ends": ends,
+                "zone": np.arange(len(rows)) % len(zones),
+                "rows": rows,
+            }
         )
