@@ -12,13 +12,13 @@ from traffic_tfm.experiments.provenance import Label, recorded_run
 from traffic_tfm.experiments.publish import Trained, publish
 from traffic_tfm.experiments.resuming import checkpoints
 from traffic_tfm.experiments.starting_point import Start
-from traffic_tfm.ingest.files_read import digest_of
 from traffic_tfm.learning import fit_with_progress, without_later_segments
 from traffic_tfm.live.accuracy import reason_to_retrain
 from traffic_tfm.model.inputs import input_names
 from traffic_tfm.panel.build import load_panel
 from traffic_tfm.panel.spans import cut_spans, newest_ends
 from traffic_tfm.progress import say
+from traffic_tfm.store.digests import digest_of
 from traffic_tfm.task import Task
 from traffic_tfm.tracking.tracker import TrackedRun
 from traffic_tfm.training.devices import fit_on_devices
