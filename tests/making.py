@@ -16,7 +16,7 @@ import pytest
 import torch
 from traffic_tfm.pipelines.cli import main
 
-from traffic_tfm import Project, tidy
+from traffic_tfm import PostedBody, Project, tidy
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Request, predict, to_frame
 from traffic_tfm.model.config import ModelConfig
@@ -172,3 +172,19 @@ def wait_for(condition, seconds=90):
             pass
         time.sleep(0.2)
     pytest.fail("The condition never held.")
+
+
+def rows_of(*rows):
+    return pd.DataFrame(rows, columns=["segment_id", "time", "volume"])
+
+
+def post(project, rows, **options):
+    return project.live.post_readings(PostedBody(rows.to_csv(index=False).encode(), ".csv"), **options)
+
+
+def with_settings(project, old, new):
+    """Edits traffic.toml, and opens the project anew."""
+    path = project.folder / "traffic.toml"
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+    return Project(project.folder)

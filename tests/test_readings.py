@@ -7,26 +7,32 @@ import pandas as pd
 import pytest
 
 from traffic_tfm import InputError, UnavailableError
+from traffic_tfm.ingest.from_frames import Choices
+from traffic_tfm.instants import as_seconds
 from traffic_tfm.panel.grid import Grid
 from traffic_tfm.store.readings import Readings
 
 IDS, TIMES = pd.Index(["a", "b", "c"]), pd.date_range("2024-05-01", periods=8, freq="h", tz="UTC")
 
 
+CONFIG = Choices("1h", "UTC", step="1h", measure="volume", reading_step="1h", task_name="volume").config()
+
+
+def opened(root):
+    return Readings(str(root), CONFIG)
+
+
 def commit(readings, rows):
-    readings.add(
-        [
-            pd.DataFrame(rows, columns=["segment_id", "time", "volume", "speed"])
-            .astype({"segment_id": "category"})
-            .assign(old=False)
-        ]
-    )
+    change = readings.begin()
+    change.record_settings({"step_s": 3600})
+    rows = pd.DataFrame(rows, columns=["segment_id", "time", "volume", "speed"])
+    change.land([rows.assign(start=as_seconds(rows["time"]), batch=change.new_batch(), interval_s=3600)])
     return readings.sequence()
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_grid_and_the_summary_follow_corrections_through_compaction_and_a_restart(tmp_path, seed):
-    random, readings, states = np.random.default_rng(seed), Readings(str(tmp_path)), {}
+    random, readings, states = np.random.default_rng(seed), opened(tmp_path), {}
     expected = np.full((len(TIMES), len(IDS)), np.nan, np.float32)
     for number in range(9):
         steps, segments = np.divmod(random.choice(expected.size, 5, replace=False), len(IDS))
@@ -40,20 +46,22 @@ def test_the_grid_and_the_summary_follow_corrections_through_compaction_and_a_re
             readings.table.compact()
             readings.save_summary()
     readings.table.compact()
-    restarted = Readings(str(tmp_path))
+    restarted = opened(tmp_path)
     for sequence, values in reversed(states.items()):
-        found = restarted.on_grid("volume", IDS[1:], Grid(int(TIMES[1].timestamp()), 3600, 6), sequence, lambda _: None)
+        found = restarted.on_grid(
+            "volume", IDS[1:], Grid(int(TIMES[1].timestamp()), 3600, 6), sequence, 3600, lambda _: None
+        )
         np.testing.assert_equal(found, values[1:7, 1:])
         read = {name: TIMES[np.isfinite(column)] for name, column in zip(IDS, values.T, strict=True)}
         ends = {name: {"first": times[0], "last": times[-1]} for name, times in read.items() if len(times)}
-        assert restarted.summary("volume", sequence).to_dict("index") == ends
+        assert restarted.summary("volume", sequence)[["first", "last"]].to_dict("index") == ends
 
 
 def test_a_saved_summary_is_not_used_for_a_table_that_was_made_anew(tmp_path):
-    commit(readings := Readings(str(tmp_path)), [("a", TIMES[0], 1.0, 1.0)])
+    commit(readings := opened(tmp_path), [("a", TIMES[0], 1.0, 1.0)])
     readings.save_summary()
     shutil.rmtree(tmp_path / "observations")
-    commit(readings := Readings(str(tmp_path)), [("b", TIMES[0], 1.0, 1.0)])
+    commit(readings := opened(tmp_path), [("b", TIMES[0], 1.0, 1.0)])
     assert readings.summary().index.tolist() == ["b"]
 
 
@@ -62,7 +70,7 @@ def test_an_error_between_the_parts_of_a_commit_is_raised_as_it_is_and_stores_no
         yield pd.DataFrame({"segment_id": ["a"], "time": TIMES[:1], "volume": 1.0, "sequence": 0})
         raise InputError("the second part is wrong")
 
-    table = Readings(str(tmp_path)).table
+    table = opened(tmp_path).table
     with pytest.raises(InputError, match="second part"):
         table.append(parts())
     assert table.read().empty
@@ -70,23 +78,23 @@ def test_an_error_between_the_parts_of_a_commit_is_raised_as_it_is_and_stores_no
 
 def test_the_summary_follows_readings_that_were_restored_from_a_backup(tmp_path):
     root, backup = tmp_path / "store", tmp_path / "backup"
-    commit(running := Readings(str(root)), [("a", TIMES[0], 1.0, 1.0)])
+    commit(running := opened(root), [("a", TIMES[0], 1.0, 1.0)])
     shutil.copytree(root / "observations", backup)
     commit(running, [("lost", TIMES[1], 1.0, 1.0)])
     running.save_summary()
     shutil.rmtree(root / "observations")
     shutil.copytree(backup, root / "observations")
     for name in "bc":
-        commit(Readings(str(root)), [(name, TIMES[2], 1.0, 1.0)])
-    assert [readings.summary().index.tolist() for readings in (running, Readings(str(root)))] == [["a", "b", "c"]] * 2
+        commit(opened(root), [(name, TIMES[2], 1.0, 1.0)])
+    assert [readings.summary().index.tolist() for readings in (running, opened(root))] == [["a", "b", "c"]] * 2
 
 
 def test_a_damaged_summary_is_made_again_and_damaged_readings_are_named(tmp_path):
-    commit(readings := Readings(str(tmp_path)), [("a", TIMES[0], 1.0, 1.0)])
+    commit(readings := opened(tmp_path), [("a", TIMES[0], 1.0, 1.0)])
     readings.save_summary()
     next(tmp_path.glob("extents/*.parquet")).write_text("damaged")
-    Readings(str(tmp_path)).save_summary()
+    opened(tmp_path).save_summary()
     assert readings.first_and_last.saved.read()["segment_id"].tolist() == ["a"]
     next(tmp_path.glob("observations/*.parquet")).write_text("a damaged file")
     with pytest.raises(UnavailableError, match="observations failed"):
-        readings.on_grid("volume", IDS, Grid(int(TIMES[0].timestamp()), 3600, 1), 0, lambda _: None)
+        readings.on_grid("volume", IDS, Grid(int(TIMES[0].timestamp()), 3600, 1), 0, 3600, lambda _: None)

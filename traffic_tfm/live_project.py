@@ -119,7 +119,7 @@ class LiveProject:
         return rows.astype({"segment_id": "str"}).sort_values(["segment_id", "time"])
 
     def left_out(self, task: Task) -> str:
-        """Names the segments whose readings are too long for the task, with the remedy. It is empty if there are none."""
+        """Names the segments whose readings are too long for the task, with the remedy. It may be empty."""
         return left_out(self._store.readings, task)
 
     def files_set_aside(self) -> list[str]:

@@ -33,8 +33,8 @@ class Comparison(Result):
     def parts(self) -> Parts:
         span = f"from {self.origins[0]:%Y-%m-%d %H:%M} to {self.origins[-1]:%Y-%m-%d %H:%M} UTC"
         figures = self.scores.select_dtypes(float).map("{:,.3f}".format, na_action="ignore")
-        table = self.scores.assign(**figures.to_dict("series"), scored=self.scores["scored"].map("{:,}".format))
-        table = table.astype(object).fillna("").reset_index()
+        table = figures.join(self.scores.filter(["verdict"])).astype(object).fillna("").reset_index()
+        table.insert(1, "scored", self.scores["scored"].map("{:,}".format).array)
         return [f"Task {self.task} ({self.unit}), {len(self.origins):,} origins {span}:", table, *self.notes]
 
     def as_dict(self) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def store_readings(
     confirm: bool,
     max_rows: float = math.inf,
 ) -> tuple[int, int]:
-    """Stores the tables of the source `entry`. Rows from `live_since` on count as a live feed, and others as history."""
+    """Stores the tables of one source. Rows from `live_since` on count as a live feed, and others as history."""
     readings = workspace.store.readings
     commit = current_settings.begin(workspace, for_files=False)
     earlier = storing.earlier_readings(workspace, source, is_feed=bool(live_since))

@@ -154,8 +154,7 @@ def read_readings(frame: pd.DataFrame, config: Config, findings: Findings) -> pd
             rows[rows["interval_s"] <= config.task().step_s].assign(batch=0), values, config.step, config.timezone
         )
         rows = rows.drop_duplicates(["segment_id", "start"], ignore_index=True)
-    ids = rows["segment_id"].cat
-    ids = ids.set_categories(ids.categories.drop("", errors="ignore"))
+    ids = rows["segment_id"].cat.set_categories(rows["segment_id"].cat.categories.drop("", errors="ignore"))
     return rows[values].assign(segment_id=ids, time=as_times(rows["start"].to_numpy()))
 
 

@@ -49,6 +49,6 @@ def _converted(rows: pd.DataFrame, values: list[str], interval_s: int, step_s: i
     joined = pd.DataFrame({name: coarsened(pieces, name, per_step)[0] for name in values})
     if "closed" in values:
         joined["closed"] = np.ceil(joined["closed"])
-    ids = pd.Categorical.from_codes(keys & 0xFFFFFF, dtype=rows["segment_id"].dtype)
+    ids = pd.Categorical.from_codes(keys & 0xFFFFFF, rows["segment_id"].cat.categories)
     joined = joined.assign(segment_id=ids, start=keys >> 24, interval_s=np.int32(interval_s), batch=batch)
     return joined.dropna(subset=values, how="all")

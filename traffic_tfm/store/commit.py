@@ -34,7 +34,7 @@ class Commit:
             self._rows[self._stored.amendments].append(rows.assign(kind=kind, recorded=clock.now()))
 
     def replace_sources(self, rules: pd.DataFrame) -> None:
-        """Takes out earlier rows by `source`, `since`, `start` and `end`. A rule with no `start` takes all a source's."""
+        """Takes out earlier rows by `source`, `since`, `start` and `end`. Without a `start`, all go."""
         self.amend("replaced", rules)
         whole = rules["source"][rules["start"].isna()]
         if len(whole):
@@ -54,7 +54,7 @@ class Commit:
         self._rows[self._stored.settings].append(pd.DataFrame([settings]).assign(recorded=pd.Timestamp.now("UTC")))
 
     def land(self, frames: Iterable[pd.DataFrame] = ()) -> None:
-        """Stores rows like those of `StoredRows`. While `frames` is being iterated, more may still be amended and recorded."""
+        """Stores rows like those of `StoredRows`. Until `frames` ends, more may be amended and recorded."""
         stored, table = self._stored, self._stored.table
         has_rows = False
 

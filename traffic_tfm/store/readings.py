@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -238,7 +239,7 @@ class Readings:
             return
         cuts_s = (hours["hour"].groupby(hours["n"].cumsum() // SLICE_ROWS).min() * HOUR_S).clip(start_s, stop_s)
         edges_s = np.unique([start_s, *cuts_s[1:], stop_s])
-        for first_s, after_s in tracked(list(zip(edges_s, edges_s[1:], strict=False)), "Going through the readings"):
+        for first_s, after_s in tracked(list(pairwise(edges_s)), "Going through the readings"):
             where = scan_between(first_s - margin_s, after_s + margin_s)
             if parts := list(self.stored.scan(needed, where, up_to)):
                 ids = union_categoricals([part.pop("segment_id") for part in parts], sort_categories=True)

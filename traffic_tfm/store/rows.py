@@ -1,7 +1,7 @@
 """The stored rows of readings, as they were written. `Readings` makes one value of them for each segment and step.
 
-A frame of rows has `segment_id` (categorical), `start` (in seconds), `interval_s`, `sequence`, `batch`, `source` and the
-values that were asked for, in the project's present units.
+A frame of rows has `segment_id` (categorical), `start` (in seconds), `interval_s`, `sequence`, `batch`, `source` and
+the values that were asked for, in the project's present units.
 """
 
 from collections.abc import Iterator, Sequence
@@ -166,7 +166,7 @@ def _as_frame(batch: pa.RecordBatch, units: StoredUnits, step_s: int) -> pd.Data
     for name in batch.column_names[3:]:
         column = batch[name]
         if name in in_format_1 and column.null_count:
-            column = column.fill_null(in_format_1[name])
+            column = pc.coalesce(column, in_format_1[name]).cast(pa.int32())
         is_time = name == "arrived"
         values = column.to_pandas().array if is_time else column.to_numpy(zero_copy_only=False)
         columns[name] = units.converted(name, values, sequence)

@@ -70,7 +70,7 @@ class Rules:
         if near.empty:
             return marked
         segment = rows["segment_id"].cat.categories.get_indexer(pd.Index(near["segment_id"]))
-        near = near.assign(key=near["start"] << 24 | segment)[segment >= 0]
+        near = near.assign(key=near["start"].to_numpy() << 24 | segment)[segment >= 0]
         keys = pd.Index(start << 24 | rows["segment_id"].cat.codes.to_numpy())
         places = np.flatnonzero(keys.isin(near["key"]))
         found = rows[["source", "sequence"]].iloc[places].assign(key=keys[places], place=places)

@@ -40,6 +40,7 @@ SETTINGS = {
     "delta.logRetentionDuration": "interval 2 days",
     "delta.deletedFileRetentionDuration": f"interval {VACUUM_AFTER_H} hours",
 }
+SQL_TYPES = {pa.int32(): "INT", pa.float64(): "DOUBLE"}  # of the columns that later formats added
 WRITE_OPTIONS: dict[str, Any] = {
     "commit_properties": CommitProperties(max_commit_retries=0),  # at a later version, its sequence would be wrong
     "writer_properties": WriterProperties(compression="ZSTD", compression_level=1),
@@ -130,7 +131,7 @@ class Table:
             absent = self._absent_fields(delta)
             snapshot = QueryBuilder().register("stored" if absent else "t", delta)
         if absent:
-            nulls = ", ".join(f"arrow_cast(NULL, '{str(field.type).title()}') AS {field.name}" for field in absent)
+            nulls = ", ".join(f"CAST(NULL AS {SQL_TYPES[field.type]}) AS {field.name}" for field in absent)
             sql = f"WITH t AS (SELECT *, {nulls} FROM stored) {sql}"
         with self._translating_errors():
             return pa.table(snapshot.execute(sql).read_all())

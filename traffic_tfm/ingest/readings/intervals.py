@@ -124,7 +124,7 @@ def _lone_last_stamp(starts: Seconds, rows: NDArray[np.int64], stored_until_s: f
 
 
 def table_interval_s(starts: Seconds, step_s: int) -> int:
-    """Returns the interval of a table whose stamps all come steadily at a longer one than the step, or else the step."""
+    """Returns the step, unless all of a table's stamps come steadily at a longer interval."""
     gaps = np.diff(np.unique(starts[~np.isnan(starts)])).astype(np.int64)
     gap_s = int(np.gcd.reduce(gaps))
     is_steady = len(gaps) >= MIN_STAMPS and np.mean(gaps == gap_s) > 0.8

@@ -24,7 +24,7 @@ class Origins:
 
     def label(self, rows: pd.DataFrame) -> str:
         """Of the first row's table."""
-        return self.labels[self.field(rows[:1], "table")[0]]
+        return self.labels[int(self.field(rows[:1], "table")[0])]
 
     def reject(self, rows: pd.DataFrame, column: str, reason: str) -> None:
         if len(rows):

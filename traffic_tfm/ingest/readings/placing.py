@@ -25,7 +25,7 @@ PLACE = ["start", "interval_s", "late_s"]
 
 
 def highest_volume(interval_s: "int | pd.Series[int]") -> np.ndarray:
-    return np.maximum(60_000 / HOUR_S * np.asarray(interval_s), 5000)
+    return np.asarray(np.maximum(60_000 * np.asarray(interval_s, float) / HOUR_S, 5000))
 
 
 @dataclass(frozen=True)

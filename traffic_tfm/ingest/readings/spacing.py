@@ -5,6 +5,7 @@ A longer one looks like missing rows, so it takes a run of equal gaps, or fewer 
 """
 
 from dataclasses import dataclass
+from math import gcd
 
 import numpy as np
 import pandas as pd
@@ -90,11 +91,11 @@ class Spacing:
         gap_s = _gaps(segment, slot)
         result = base_s.copy()
         candidates = np.concatenate([INTERVALS_S[INTERVALS_S >= MINUTE_S], TOO_LONG_S])
-        shown = np.union1d(pd.unique(gap_s), pd.unique(points["stored_s"]))
+        shown = np.union1d(pd.unique(gap_s), pd.unique(points["stored_s"].to_numpy()))
         for interval_s in np.intersect1d(candidates[candidates > base_s.min()], shown)[::-1]:
             follows_one = np.append(False, gap_s[:-1] == interval_s)
             fits = (gap_s >= interval_s) & ((gap_s % interval_s == 0) | (gap_s == NEVER_S) | follows_one)
-            fits &= (result == base_s) & (interval_s % base_s == 0)
+            fits &= (result == base_s) & (interval_s % base_s == 0) & (slot % gcd(interval_s, self.step_s) == 0)
             result[_in_convincing_runs(points, gap_s, fits, int(interval_s))] = interval_s
         return result
 
@@ -115,7 +116,7 @@ def _slots(points: pd.DataFrame) -> Numbers:
     """The start of each point's interval. Stamps that would share one are spread over the nearest that are free."""
     segment, moment, interval_s = (points[name].to_numpy() for name in ("segment", "moment", "interval_s"))
     tolerance_s = np.minimum(interval_s // 5, 59)
-    slot = (moment + tolerance_s) // interval_s * interval_s
+    slot: Numbers = (moment + tolerance_s) // interval_s * interval_s
     is_crowded = (_gaps(segment, slot) == 0) & (_gaps(segment, moment) >= interval_s / 4)
     is_uneven = np.isin(segment, segment[is_crowded])
     if not is_uneven.any():

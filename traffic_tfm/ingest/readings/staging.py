@@ -9,6 +9,7 @@ In a chunk, `segment`, `lane` and `stamp` are codes. Each distinct stamp of a ta
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -80,7 +81,7 @@ class Staging:
 
     def read(self, tables: Iterable[Table], max_rows: float = math.inf) -> None:
         """Checks and stages the tables of one file, which gets the next number. If that fails, none of it stays."""
-        lists = (self._labels, self._stamps, self._chunks, self._lane_chunks, self.files)
+        lists: list[list[Any]] = [self._labels, self._stamps, self._chunks, self._lane_chunks, self.files]
         lengths = [len(items) for items in lists]
         try:
             with self.findings.all_or_nothing():

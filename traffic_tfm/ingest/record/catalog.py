@@ -121,7 +121,7 @@ class Catalog:
         if last and last.stat == stat:
             earlier_part = digest = last.digest
         else:
-            earlier_part, digest = digests(file.path, before and before.stat)
+            earlier_part, digest = digests(file.path, before.stat if before else None)
         entry = Entry("file", file.key[0], digest, file.key[1], stat=stat, settings=settings, meaning=meaning)
         if before or "{file}" in (file.source.site or ""):
             return Version(file.path, entry, last, before, bool(before and before.digest in (digest, earlier_part)))
@@ -137,4 +137,4 @@ class Catalog:
 
     def _is_used(self, entry: Entry) -> bool:
         """Says whether a block still gives files the meaning that this one had."""
-        return entry.meaning in map(meaning_digest, self._config.observations)
+        return entry.meaning in {meaning_digest(source) for source in self._config.observations}

@@ -165,4 +165,4 @@ def _spans_by_file(rows: pd.DataFrame) -> pd.DataFrame:
     file, start = rows["file"].to_numpy(), rows["start"]
     if file.min() == file.max():
         return pd.DataFrame({"file": file[:1], "first": start.min(), "last": start.max(), "rows": len(rows)})
-    return rows.groupby("file", as_index=False)["start"].agg(first="min", last="max", rows="size")
+    return start.groupby(rows["file"]).agg(first="min", last="max", rows="size").reset_index()

@@ -167,7 +167,7 @@ class FileBatch:
         return self._unreadable + refused
 
     def _check_that_enough_was_read(self) -> None:
-        """Settings that fail on a file which was read before, or that give no reading at all, are at fault themselves."""
+        """Raises where the settings are at fault: they fail on a file that was read before, or on most files."""
         findings, failed = self._findings, self._failed()
         for version, error in failed:
             if version.has_other_settings and version.holds_earlier_rows:

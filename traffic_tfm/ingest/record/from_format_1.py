@@ -4,6 +4,7 @@ Format 1 recorded only which files went into each commit. The files that are sti
 which rows are theirs, and those rows are appended again, with their source, in place of the commit.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -55,33 +56,34 @@ class Migration:
         self._by_file = dict(list(self._reads.groupby(["path", "block"])))
         self._present = [file for file in listed if file.key in self._by_file]
         self._entries = {file.key: self._entry(file.key, self._commit.new_batch()) for file in self._present}
+        self._edited = {file.key for file in self._present if not self._holds_its_rows(file)}
         self._spans: list[pd.DataFrame] = []
 
     def run(self) -> None:
         say("Bringing the store to format 2. This happens once, and reads the files again.")
-        stored = self._reads[self._reads["sequence"] > NO_COMMIT].drop_duplicates(["sequence", "path", "block"])
-        stored = stored.assign(key=list(zip(stored["path"], stored["block"], strict=True)))
-        unsure = {file.key for file in self._present if not self._holds_its_rows(file)}
-        owners, others = {}, []  # by commit, the source of the rows that no file is seen to hold
-        for sequence, files in stored.groupby("sequence")["key"]:
-            commit = int(str(sequence))
-            gone = [key for key in files if key not in self._entries]
-            edited = [key for key in files if key in unsure]
-            is_shared = len(gone) + len(edited) > 1
-            others += [
-                replace(self._entry(key, self._commit.new_batch() if place else commit), is_shared=is_shared)
-                for place, key in enumerate(gone)
-            ]
-            for key in edited if is_shared else []:
+        files_by_commit: dict[int, dict[Key, None]] = defaultdict(dict)
+        for commit, name, block in self._reads[["sequence", "path", "block"]].to_numpy():
+            files_by_commit[commit][name, block] = None
+        files_by_commit.pop(NO_COMMIT, None)
+        owners: dict[int, int] = {}  # by commit, the source of the rows that no file is seen to hold
+        gone: list[Entry] = []
+        pairs = []
+        for commit, files in files_by_commit.items():
+            present = [key for key in files if key in self._entries]
+            absent = [key for key in files if key not in self._entries]
+            moved_on = [key for key in present if commit < self._entries[key].since]
+            edited = [key for key in present if key in self._edited and key not in moved_on]
+            is_shared = len(absent + moved_on + edited) > 1
+            for place, key in enumerate(absent):
+                gone.append(
+                    replace(self._entry(key, self._commit.new_batch() if place else commit), is_shared=is_shared)
+                )
+            for key in moved_on + edited if is_shared else []:
                 self._entries[key] = replace(self._entries[key], is_shared=True)
-            if len(gone) < len(files):
-                owners[commit] = commit if gone else self._entries[[*edited, *files][0]].source
-        pairs = [
-            (sequence, self._entries[key].source)
-            for sequence, key in stored[["sequence", "key"]].to_numpy()
-            if key in self._entries
-        ]
-        self._commit.land(self._relabelled(owners, pd.DataFrame(pairs, columns=["source", "owner"]), others))
+            if present:
+                owners[commit] = commit if absent else self._entries[(moved_on + edited + present)[0]].source
+                pairs += [(commit, self._entries[key].source) for key in present]
+        self._commit.land(self._relabelled(owners, pd.DataFrame(pairs, columns=["source", "owner"]), gone))
 
     def _relabelled(self, owners: dict[int, int], pairs: pd.DataFrame, others: list[Entry]) -> Iterator[pd.DataFrame]:
         """Yields the rows of the commits in `owners`. `pairs` gives each commit's present files, as `owner`."""
@@ -111,7 +113,7 @@ class Migration:
         zones = zones_in_project(self._workspace.folder, config, source, [file.path for file in files])
         staging = Staging(source, config, self._scratch, Findings(), segment_zones=zones)
         for file in files:
-            is_readable = self._holds_its_rows(file) and file.path.stat().st_size
+            is_readable = file.key not in self._edited and file.path.stat().st_size
             staging.read(open_readings(file.path, source) if is_readable else [])
         staging.settle(strict=False)
         doubtful = set(staging.problems)
@@ -164,7 +166,7 @@ class Migration:
             meaning=meaning_digest(block) if block else OTHER_MEANING if is_recent else None,
             source=source,
             batch=source,
-            since=int(min(commits["sequence"][is_held], default=0)),
+            since=int(min(commits["sequence"][is_held], default=self._before + 1 if len(commits) else 0)),
             has_history=not is_held.all(),
         )
 

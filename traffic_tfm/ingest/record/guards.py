@@ -44,7 +44,7 @@ class Guards:
             both = both.loc[both["key"].duplicated(keep=False), ["key", "source", "batch", measure]]
             both = both.sort_values(["key", "batch"]).assign(earlier=lambda both: both["source"].shift())
             is_overwriting = (both["key"].diff() == 0) & (both[measure].diff().abs() > 0)
-            self._overwritten.update(both[is_overwriting].value_counts(["source", "earlier"]).to_dict())
+            self._overwritten.update(zip(both["source"][is_overwriting], both["earlier"][is_overwriting], strict=True))
 
     def check(self, staging: Staging, reads: Mapping[int, Read], row_counts: "pd.Series[int]") -> None:
         problems = self._multiplying(reads) | self._of_another_site(staging, reads, row_counts)

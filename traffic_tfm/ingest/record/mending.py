@@ -24,7 +24,7 @@ def withdrawn(missing: pd.DataFrame, content: pd.DataFrame, was_feed: bool, is_p
     if content.empty:
         return none
     if not known:
-        return none | _is_same_but_relabelled(gone, content)
+        return pd.Series(_is_same_but_relabelled(gone, content), missing.index)
     if 2 * content["is_equal"].sum() < len(content) and known < len(gone):  # the next batch, with a few corrections
         return none
     if missing["is_known"].sum() == known == len(content) and not content["has_same_measure"].any():
@@ -33,7 +33,7 @@ def withdrawn(missing: pd.DataFrame, content: pd.DataFrame, was_feed: bool, is_p
     first_by_segment = content.groupby("segment_id", observed=True)["start"].min()
     first_s = first_by_segment.min()
     is_absent = ~missing["segment_id"].isin(first_by_segment.index)
-    is_earlier = missing["start"] < first_s
+    is_earlier: pd.Series[bool] = missing["start"] < first_s
     if is_earlier.sum() == 1 and not was_feed and first_s - missing["start"].min() > DAY_S:  # its date was mistyped
         is_earlier = none
     is_before_its_segment = missing["start"] < missing["segment_id"].map(first_by_segment).astype(float)

@@ -50,8 +50,9 @@ class Withdrawals:
         """Takes earlier rows that their file lacks now or, with `is_known`, has with fewer measures."""
         held = self._held.reindex(earlier["file"]).set_axis(earlier.index)
         was_held = (earlier["batch"] >= held["since"]) & earlier["start"].between(held["first"], held["last"])
-        for file, count in earlier["file"][was_held & (held["how"] == "again")].value_counts().items():
-            self.counts[self._reads[file].entry.name] += count  # type: ignore[index]
+        replaced = earlier["file"][was_held & (held["how"] == "again")].value_counts()
+        for file, count in zip(replaced.index, replaced, strict=True):
+            self.counts[self._reads[file].entry.name] += count
         missing = earlier[was_held & (held["how"] != "again")]
         if len(missing):
             self._missing.append(_with_value(missing, ["file", *PLACE]).assign(is_known=is_known))
@@ -127,7 +128,7 @@ class Withdrawals:
         )
 
     def _replace_those_read_again(self) -> None:
-        rules = []
+        rules: list[dict[str, object]] = []
         for read in self._reads.values():
             if read.how == "again" and (before := read.before):
                 if not before.has_history:
