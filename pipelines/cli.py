@@ -15,7 +15,7 @@ from typer import Argument, Option
 
 from traffic_tfm.errors import StoppedError, TrafficError, UnavailableError
 
-from . import models, questions
+from . import models, questions, safekeeping
 from .models import MaxTime, TaskName
 from .options import HERE, Command, Folder, ForecastFile, open_project, quote_for_shell
 
@@ -202,6 +202,7 @@ def mlflow(project: Folder = HERE, port: Port = 5000) -> None:
 
 app.add_typer(models.app)
 app.add_typer(questions.app)
+app.add_typer(safekeeping.app)
 
 
 def main() -> None:

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
     from traffic_tfm import Alerts, Backtest, Comparison, Explanation, IngestReport, Trained, Trip, WhatIf
     from traffic_tfm.ingest.origin_lists import OriginList
+    from traffic_tfm.safekeeping.backup import Backup
+    from traffic_tfm.safekeeping.check import Checkup
     from traffic_tfm.training.options import ModelSettings
 
 PathLike = str | Path
@@ -321,6 +323,18 @@ class Project:
         from traffic_tfm.live.upkeep import compact
 
         return compact(self.workspace)
+
+    def backup(self, out: PathLike) -> "Backup":
+        """Copies the project to a new folder, consistently, while it runs."""
+        from traffic_tfm.safekeeping.backup import backup
+
+        return backup(self.workspace, Path(out))
+
+    def check(self, *, repair: bool = False) -> "Checkup":
+        """Finds damaged and missing files. With `repair`, it gets the project running again and deletes nothing."""
+        from traffic_tfm.safekeeping.check import check
+
+        return check(self.workspace, repair)
 
     def jobs(self) -> pd.DataFrame:
         """A row for each scheduled job: its last attempt, its last success, and the failures since."""
