@@ -49,6 +49,10 @@ def test_an_unknown_country_gets_a_message(country, words):
         days_with("holiday", country, "2019-01-01", "2019-01-02")
 
 
+def up_to(stop, start=0):
+    return ",".join(map(str, range(start, stop)))
+
+
 def event(*lines):
     return "\n".join(["BEGIN:VCALENDAR", "BEGIN:VEVENT", "SUMMARY:Fête", *lines, "END:VEVENT", "END:VCALENDAR"])
 
@@ -87,3 +91,21 @@ def test_a_column_that_marks_every_day_as_a_holiday_stops(project_of):
     rows = readings(days=20).assign(day="Regular")
     with pytest.raises(InputError, match="mostly with 'Regular'"):
         project_of({"obs.csv": rows}, more='[[calendars]]\npaths = "obs.csv"\ndate = "time"\nwhen = "day"').ingest()
+
+
+@pytest.mark.parametrize(
+    ("start", "rule", "words"),
+    [
+        ("20240514", "FREQ=DAILY;INTERVAL=0", "INTERVAL below 1"),
+        ("20240514", "FREQ=WEEKLY;INTERVAL=-1", "INTERVAL below 1"),
+        ("20240514", f"FREQ=DAILY;BYHOUR={up_to(24)};BYMINUTE={up_to(60)};BYSECOND={up_to(60)}", "more often"),
+        ("20240514", "FREQ=DAILY;BYMONTH=2;BYMONTHDAY=30", "never comes"),
+        ("20240514", "FREQ=DAILY;INTERVAL=7;BYDAY=MO", "never comes"),  # it starts on a Tuesday
+        ("20240514", f"FREQ=DAILY;BYSETPOS={up_to(300, 2)}", "BYSETPOS"),
+        ("10000101", "FREQ=DAILY", "more than 200,000 events"),
+    ],
+)
+def test_a_rule_without_bound_is_refused_by_its_events_name(project_of, start, rule, words):
+    files = {"obs.csv": readings(days=1), "c.ics": event(f"DTSTART;VALUE=DATE:{start}", f"RRULE:{rule}")}
+    with pytest.raises(InputError, match=f"c.ics: Fête .*{words}"):
+        project_of(files, more='[[calendars]]\npaths = "c.ics"').ingest()

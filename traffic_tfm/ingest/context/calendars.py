@@ -1,14 +1,16 @@
 """Reads the user's own special days from iCalendar files and tables."""
 
+import math
 from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta
+from itertools import islice, takewhile
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, cast, get_args
 from zoneinfo import ZoneInfo
 
 import icalendar
 import pandas as pd
-from dateutil.rrule import rrulestr
+from dateutil.rrule import rrule, rrulestr
 
 from traffic_tfm import clock
 from traffic_tfm.config import CalendarSource, DayKind
@@ -36,6 +38,7 @@ FALSE_TEXTS = [
     "non-holiday",
 ]
 MAX_DAYS = 200_000
+MAX_POSITIONS = 31  # in a rule's BYSETPOS, each of which is tried for every day
 
 Period = tuple[date, date, str, str]  # first day, last day, kind, name
 
@@ -100,7 +103,7 @@ def _from_icalendar(path: Path, kind: str, zone: str) -> list[Period]:
     with files.members(path)[0].open() as stream:
         lines = stream.read().decode("utf-8-sig").splitlines()
     calendar = icalendar.Calendar.from_ical("\n".join(map(str.rstrip, lines)))
-    periods = []
+    periods: list[Period] = []
     for event in calendar.walk("VEVENT"):
         if event.get("STATUS") == "CANCELLED":
             continue
@@ -108,13 +111,31 @@ def _from_icalendar(path: Path, kind: str, zone: str) -> list[Period]:
         length = local(event.decoded("DTEND")) - start if "DTEND" in event else event.decoded("DURATION", timedelta())
         starts = [start]
         if rule := event.get("RRULE"):
-            if rule["FREQ"][0] not in ("YEARLY", "MONTHLY", "WEEKLY", "DAILY"):
-                raise InputError(f"{path}: {event.get('SUMMARY')} repeats more often than daily. Remove it.")
-            repeats = rrulestr(rule.to_ical().decode(), dtstart=start, ignoretz=True)
+            repeats = _repeats(rule, start, MAX_DAYS - len(periods), f"{path}: {event.get('SUMMARY')}")
             skipped = {local(moment).date() for moment, _ in event.exdates}  # type: ignore[attr-defined]
-            until = datetime(clock.now().year + 10, 1, 1)
-            starts = [repeat for repeat in repeats.between(start, until, inc=True) if repeat.date() not in skipped]
+            starts = [repeat for repeat in repeats if repeat.date() not in skipped]
         # The end is exclusive, though some publishers make it equal to the start.
         length = max(length - timedelta(seconds=1), timedelta())
         periods += [(first.date(), (first + length).date(), kind, str(event.get("SUMMARY", ""))) for first in starts]
     return periods
+
+
+def _repeats(rule: icalendar.vRecur, start: datetime, limit: int, label: str) -> list[datetime]:
+    """The starts of an event until ten years from now. A rule that would take long to expand is an InputError."""
+    times_a_day = math.prod(len(rule.get(part, [0])) for part in ("BYHOUR", "BYMINUTE", "BYSECOND"))
+    if rule["FREQ"][0] not in ("YEARLY", "MONTHLY", "WEEKLY", "DAILY") or times_a_day > 24:
+        raise InputError(f"{label} repeats more often than daily. Remove it.")
+    if rule.get("INTERVAL", [1])[0] < 1:
+        raise InputError(f"{label} repeats at an INTERVAL below 1. Correct it.")
+    if len(rule.get("BYSETPOS", [])) > MAX_POSITIONS:
+        raise InputError(f"{label} has more than {MAX_POSITIONS} values in BYSETPOS. Correct it.")
+    repeats = cast(rrule, rrulestr(rule.to_ical().decode(), dtstart=start, ignoretz=True))
+    # dateutil searches for a first date until the year 9999. The calendar repeats every 400 years, so start late.
+    late_start = start.replace(year=start.year + max(9900 - start.year, 0) // 400 * 400)
+    if not any(repeats.replace(dtstart=late_start, count=1, until=None)):
+        raise InputError(f"{label} repeats on a date that never comes. Correct it.")
+    until = datetime(clock.now().year + 10, 1, 1)
+    starts = list(islice(takewhile(lambda repeat: repeat <= until, repeats), max(limit, 0) + 1))
+    if len(starts) > limit:
+        raise InputError(f"{label} brings the file to more than {MAX_DAYS:,} events. Give its rule an end.")
+    return starts
