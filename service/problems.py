@@ -60,6 +60,10 @@ def add_problem_handlers(app: FastAPI) -> None:
         status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
         return answer(request, status, str(error))
 
+    @app.exception_handler(OSError)
+    def disk_error(_: Request, error: OSError) -> JSONResponse:
+        return problem(503, f"The server cannot use its files: {error.strerror or error}.")
+
     @app.exception_handler(RequestValidationError)
     def invalid_request(request: Request, error: RequestValidationError) -> JSONResponse:
         faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:10]]

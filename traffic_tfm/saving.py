@@ -13,16 +13,17 @@ from pathlib import Path
 from traffic_tfm.errors import InputError, UnavailableError
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+READ_ONLY = (errno.EROFS, errno.EACCES, errno.EPERM)
 WAIT_FOR_READERS_S = 2
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Reports a full disk as the machine's failure, and any other refusal as something for the user to correct."""
+    """Reports a full or read-only disk as the machine's failure, and any other refusal as the user's to correct."""
     try:
         yield
     except OSError as error:
-        kind = UnavailableError if error.errno in NO_ROOM else InputError
+        kind = UnavailableError if error.errno in NO_ROOM + READ_ONLY else InputError
         raise kind(f"Cannot write {path}: {error.strerror or error}.") from None
 
 

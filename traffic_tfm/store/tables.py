@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +19,22 @@ from deltalake import (
     Field,
     PostCommitHookProperties,
     QueryBuilder,
+    Schema,
     WriterProperties,
     write_deltalake,
 )
-from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
+from deltalake.exceptions import CommitFailedError, TableNotFoundError
+from deltalake.transaction import AddAction, create_table_with_add_actions
 from pyarrow.dataset import ParquetReadOptions
 from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
 
 from traffic_tfm import tidy
-from traffic_tfm.errors import InputError, TrafficError, UnavailableError
-from traffic_tfm.prefetch import prefetched
+from traffic_tfm.errors import InputError, UnavailableError
+from traffic_tfm.store.failures import DamagedStoreError, translating_failures
+from traffic_tfm.store.fence import confirm_leases
+from traffic_tfm.store.folders import Folder
+from traffic_tfm.store.inventory import is_lost
+from traffic_tfm.store.parquet_files import write_files
 
 FORMAT = 2
 DESCRIPTION = f"traffic-tfm store, format {FORMAT}"
@@ -40,11 +45,13 @@ SETTINGS = {
     "delta.logRetentionDuration": "interval 2 days",
     "delta.deletedFileRetentionDuration": f"interval {VACUUM_AFTER_H} hours",
 }
-WRITE_OPTIONS: dict[str, Any] = {
+# Given a path, any other mode would write on top of a table that another process has just created.
+NEW_TABLE: dict[str, Any] = {"mode": "error", "description": DESCRIPTION, "configuration": SETTINGS}
+COMMIT_OPTIONS: dict[str, Any] = {
     "commit_properties": CommitProperties(max_commit_retries=0),  # at a later version, its sequence would be wrong
-    "writer_properties": WriterProperties(compression="ZSTD", compression_level=1),
     "post_commithook_properties": PostCommitHookProperties(cleanup_expired_logs=False),  # `compact` does that
 }
+WRITE_OPTIONS = COMMIT_OPTIONS | {"writer_properties": WriterProperties(compression="ZSTD", compression_level=1)}
 
 
 class ConflictError(UnavailableError):
@@ -67,9 +74,10 @@ class Table:
         """`root` is a folder or an s3:// address. Delta keeps no order of rows, so `read` sorts by `order`."""
         self.name = name
         self.uri = f"{root}/{name}"
+        self._root = root
         self.schema = schema
         self.generation = 0  # counts how often the folder was replaced, or its log cleaned up
-        self._partitions = list(partitions) or None
+        self.partitions = list(partitions)
         self._order = [(name, "ascending") for name in order]
         self._log = None if root.startswith("s3://") else f"{self.uri}/_delta_log"
         self._s3_version = -1
@@ -99,11 +107,17 @@ class Table:
         if version < 0 and os.path.isdir(self._log):
             names = (commit.stem for commit in Path(self._log).glob("*.json"))
             version = max((int(name) for name in names if name.isdigit()), default=-1)
+        if version < 0:
+            self._refuse_if_lost()
         while version >= 0 and self._written_ns(version + 1):
             version += 1
         if version != self._last_commit[0] or was_replaced:
             self._last_commit = version, self._written_ns(version)
         return version
+
+    def _refuse_if_lost(self) -> None:
+        if is_lost(self._root, self.name):
+            raise DamagedStoreError(f"The table {self.uri} is missing. Run `traffic-tfm check`.")
 
     def _written_ns(self, version: int) -> int:
         try:
@@ -182,38 +196,37 @@ class Table:
         With `after`, the commit directly follows that version, or else it raises ConflictError.
         """
         if isinstance(frames, pd.DataFrame):
-            frames = iter([frames])
-        parts = (tidy.as_table(frame, self.schema) for frame in frames if len(frame))
-        first = next(parts, None)
-        if first is None:
+            if len(frames):
+                self._write(tidy.as_table(frames, self.schema), after, mode="append")
             return
-        failures: list[Exception] = []
-
-        def batches() -> Iterator[pa.RecordBatch]:
-            try:
-                for part in chain([first], prefetched(parts)):
-                    yield from part.to_batches(131_072)
-            except Exception as error:  # Delta would report it as a failure of its own
-                failures.append(error)
-                raise
-
-        try:
-            self._write(pa.RecordBatchReader.from_batches(self.schema, batches()), after, mode="append")
-        except UnavailableError as error:
-            raise (failures[0] if failures else error) from None
+        assert not self.partitions, "A partitioned table takes one frame at a time."
+        files = self._write_files(frames)
+        if not files:
+            return
+        schema = Schema.from_arrow(self.schema)
+        with self._committing(after) as delta:
+            if delta:
+                assert not self._absent_fields(delta), "Upgrade the table first."
+                delta.create_write_transaction(files, "append", schema, **COMMIT_OPTIONS)
+            else:
+                create_table_with_add_actions(self.uri, schema, files, **NEW_TABLE, **COMMIT_OPTIONS)
 
     def commit_nothing(self, after: int) -> None:
         """Makes the version after `after`, with no rows."""
         self._write(self.schema.empty_table(), after, mode="append")
 
     def upgrade(self) -> None:
-        """Marks a table of an earlier format, so that earlier releases refuse it, and adds the columns that it lacks."""
-        with self._handle_lock, self._translating_errors():
-            delta = self._shared_handle()
-            if delta and delta.metadata().description != DESCRIPTION:
-                DeltaTable(self.uri).alter.set_table_description(DESCRIPTION)
-            if delta and (absent := self._absent_fields(delta)):
-                DeltaTable(self.uri).alter.add_columns([Field.from_arrow(field) for field in absent])
+        """Marks a table of an earlier format, so that earlier releases refuse it, and adds the columns it lacks."""
+        with self._handle_lock:
+            stored = self._shared_handle()
+        if stored and stored.metadata().description != DESCRIPTION:
+            with self._committing() as delta:
+                if delta:
+                    delta.alter.set_table_description(DESCRIPTION, **COMMIT_OPTIONS)
+        if stored and self._absent_fields(stored):
+            with self._committing() as delta:
+                if delta:
+                    delta.alter.add_columns(list(map(Field.from_arrow, self._absent_fields(delta))), **COMMIT_OPTIONS)
 
     def replace(self, frame: pd.DataFrame) -> None:
         """Overwrites the table, but only if the rows differ. It reads every row, so it suits small tables."""
@@ -228,18 +241,16 @@ class Table:
 
     def swap(self, frame: pd.DataFrame, version: int) -> None:
         """Replaces every row if the table is still at `version`, and raises ConflictError if not."""
-        self._write(tidy.as_table(frame, self.schema), version, mode="overwrite" if version >= 0 else "error")
+        self._write(tidy.as_table(frame, self.schema), version, mode="overwrite")
 
     def delete(self, where: str) -> None:
-        with self._translating_errors():
-            delta = self._new_handle()
+        with self._committing() as delta:
             if delta:
                 delta.delete(where, **WRITE_OPTIONS)
 
     def compact(self, file_bytes: int = 8 << 20) -> int:
         """Merges small files, and removes those that have long been out of use. Returns how many were merged."""
-        with self._translating_errors():
-            delta = self._new_handle()
+        with self._committing() as delta:
             if not delta:
                 return 0
             report = delta.optimize.compact(target_size=file_bytes, max_concurrent_tasks=2, **WRITE_OPTIONS)
@@ -247,8 +258,7 @@ class Table:
         return int(report["numFilesRemoved"])
 
     def vacuum(self) -> None:
-        with self._translating_errors():
-            delta = self._new_handle()
+        with self._committing() as delta:
             if delta:
                 delta.vacuum(VACUUM_AFTER_H, dry_run=False, full=True)
                 delta.cleanup_metadata()
@@ -279,36 +289,60 @@ class Table:
                 return None
             delta = DeltaTable(self.uri)
         except TableNotFoundError:
+            self._refuse_if_lost()
             return None
         match = re.search(r"format (\d+)", delta.metadata().description or "")
         if match and int(match[1]) > FORMAT:
             raise InputError(f"{self.uri} has format {match[1]}, and this release reads {FORMAT}. Upgrade traffic-tfm.")
         return delta
 
-    def _write(self, data: pa.Table | pa.RecordBatchReader, after: int | None = None, **options: Any) -> None:
+    def _write_files(self, frames: Iterator[pd.DataFrame]) -> list[AddAction]:
+        """An error in making a frame is raised as it is, and not as a failure of the store."""
+        failures: list[Exception] = []
+
+        def parts() -> Iterator[pa.Table]:
+            try:
+                yield from (tidy.as_table(frame, self.schema) for frame in frames if len(frame))
+            except Exception as error:
+                failures.append(error)
+                raise
+
+        try:
+            with self._translating_errors():
+                return write_files(Folder(self.uri), parts())
+        except UnavailableError as error:
+            raise (failures[0] if failures else error) from None
+
+    def _write(self, rows: pa.Table, after: int | None = None, **options: Any) -> None:
         # Writing through an opened table makes an overwrite fail, not drop rows, if another writer got in.
+        with self._committing(after) as delta:
+            options = WRITE_OPTIONS | (options if delta else NEW_TABLE)
+            write_deltalake(delta or self.uri, rows, partition_by=self.partitions or None, **options)
+
+    @contextmanager
+    def _committing(self, after: int | None = None) -> Iterator[DeltaTable | None]:
+        """Every commit is made inside this, through the handle that it yields. That is None before the first commit.
+
+        Leases are confirmed after the handle is opened. So if a writer takes one over later and commits first, the
+        commit here fails. Only a compaction does not: Delta moves it to the next version.
+        """
         with self._translating_errors():
             delta = self._new_handle()
+            confirm_leases()
             if after not in (None, delta.version() if delta else -1):
                 raise CommitFailedError
-            if not delta:
-                options |= {"description": DESCRIPTION, "configuration": SETTINGS}
-            write_deltalake(delta or self.uri, data, partition_by=self._partitions, **WRITE_OPTIONS, **options)
+            try:
+                yield delta
+            except Exception:
+                if not delta and self._new_handle():  # another writer has created the table
+                    raise CommitFailedError from None
+                raise
         self._s3_checked_at = -math.inf  # so that this process sees its own write at once
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except TrafficError:
-            raise
-        except CommitFailedError:
-            raise ConflictError(f"Another process wrote to {self.uri} at the same moment. Try again.") from None
-        except Exception as error:
-            is_query_error = type(error) is Exception  # Delta's SQL engine raises the bare class
-            if not (is_query_error or isinstance(error, DeltaError | OSError | pa.ArrowInvalid)):
-                raise
-            reason = " ".join(re.sub(r"\x1b\[\d*m", "", str(error)).split())[:400]
-            raise UnavailableError(
-                f"The store at {self.uri} failed: {reason}. Check that it is reachable, whole, and has free space."
-            ) from None
+        with translating_failures(self.uri):
+            try:
+                yield
+            except CommitFailedError:
+                raise ConflictError(f"Another process wrote to {self.uri} at the same moment. Try again.") from None
