@@ -1,14 +1,16 @@
 import os
 import shutil
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
+from traffic_tfm.pipelines.timetable import Timetable
 from traffic_tfm.service.app import create_app
 
 from tests.conftest import CITY_END
-from tests.making import cli, wait_for, write
+from tests.making import cli, readings, wait_for, write
 from tests.replaying import assert_live_equals_backtest, replay
 from traffic_tfm import InputError, NotFoundError, Project
 from traffic_tfm.ingest.from_requests import PostedBody, store_posted_observations
@@ -170,3 +172,74 @@ def test_readings_that_are_read_again_under_new_settings_are_scored_once(copied,
         scores.append(project.accuracy().overall())
     assert scores[0]["scored"] > 50
     assert scores[1] == pytest.approx(scores[0])
+
+
+def small_running_project(project_of, clock, rows):
+    project = project_of({"obs.csv": rows})
+    clock.set(rows["time"].max() + pd.Timedelta("61min"))
+    project.ingest()
+    project.train(max_steps=2)
+    return project
+
+
+def test_a_renamed_task_leaves_no_runs_and_no_failing_job_behind(project_of, clock, capsys):
+    old = small_running_project(project_of, clock, readings())
+    old.forecast()
+    for job in ("forecast-task", "retrain-task", "weather"):
+        old.live.jobs.record(job, clock.now, clock.now, 1.0, "It failed.")
+    old.live.jobs.record("ingest", clock.now, clock.now, 1.0, None)
+    settings = (old.folder / "traffic.toml").read_text()
+    write(old.folder, {"traffic.toml": settings.replace('name = "task"', 'name = "new"')})
+    project = Project(old.folder)
+
+    project.report()
+    [run] = project.workspace.tracker.client.search_runs(["1"], "tags.monitors = 'new'")
+    assert run.data.metrics["failures/forecast-task"] == 0
+    said = cli(capsys, "status", "-p", project.folder)[1]
+    metrics = TestClient(create_app(project), "http://localhost").get("/metrics").text
+
+    project.compact()
+    assert len(old.stored_forecast()) == 6
+    clock.set(clock.now + pd.Timedelta(days=9))
+    project.compact()
+    assert project.workspace.store.runs.rows.read().empty
+    assert ("Job ingest" in said, "FAILED" in said) == (True, False)
+    assert ('name="ingest"' in metrics, "forecast-task" in metrics) == (True, False)
+
+
+@pytest.mark.parametrize("feed_was_ahead_too", [False, True])
+def test_a_run_made_with_the_clock_ahead_is_not_fresh_and_hides_no_later_run(project_of, clock, feed_was_ahead_too):
+    project = small_running_project(project_of, clock, readings())
+    now, ahead = clock.now, clock.now + pd.Timedelta(days=10)
+    clock.set(ahead)
+    if feed_was_ahead_too:
+        post(project, readings(days=1, end=ahead.floor("h")))
+    Timetable(project).run_lane("forecast")
+    assert project.status()["forecast_origin"]["task"] == ahead.floor("h")
+
+    clock.set(now)
+    client = TestClient(create_app(project), "http://localhost")
+    assert client.get("/v1/forecasts").json()["stale"]
+    assert not project.workspace.store.runs.is_running()
+    Timetable(project).run_lane("forecast")
+    served = client.get("/v1/forecasts").json()
+    assert (pd.Timestamp(served["origin"]), served["stale"]) == (now.floor("h"), False)
+    assert set(project.jobs()["ended"]) == {now}
+
+    project.compact()
+    clock.set(ahead - pd.Timedelta("1h"))
+    Timetable(project).run_lane("forecast")
+    clock.set(ahead)
+    post(project, readings(days=1, end=ahead.floor("h"), seed=1))
+    Timetable(project).run_lane("forecast")
+    scored_runs = project.workspace.store.runs.live("task", ahead.floor("h"))
+    assert scored_runs["run_id"].tolist() == [project.workspace.store.runs.index.read()["run_id"].iloc[-1]]
+    assert len(project.workspace.store.runs.index.read()) == 4
+
+
+def test_the_last_run_of_an_origin_is_served_whatever_amendments_it_saw(project_of, clock):
+    project = small_running_project(project_of, clock, readings())
+    run, runs = project.live.compute(project.config.task(), None), project.workspace.store.runs
+    for withdrawals in (3, 1):
+        runs.add(replace(run, info=replace(run.info, withdrawals=withdrawals)))
+    assert [runs.find("task", origin)[1].withdrawals for origin in (run.info.origin, None)] == [1, 1]

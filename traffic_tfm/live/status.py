@@ -3,6 +3,7 @@
 import pandas as pd
 
 from traffic_tfm import clock
+from traffic_tfm.config import Config
 from traffic_tfm.live.accuracy import Accuracy
 from traffic_tfm.task import format_duration
 from traffic_tfm.workspace import Workspace
@@ -37,8 +38,29 @@ def status(workspace: Workspace) -> pd.DataFrame:
     return pd.DataFrame(rows).set_index("task")
 
 
+def job_health(workspace: Workspace) -> pd.DataFrame:
+    """Leaves out the jobs that the settings no longer call for, such as those of a task that has been renamed."""
+    health = workspace.store.jobs.health()
+    return health.drop([job for job in health.index if _is_retired(job, workspace.config)])
+
+
+def _is_retired(job: str, config: Config) -> bool:
+    kind, _, task = job.partition("-")
+    has_task = task in [known.name for known in config.tasks]
+    is_called_for = {
+        "forecast": has_task,
+        "retrain": has_task and config.schedule.retrain,
+        "weather": config.open_meteo is not None,
+    }
+    return not is_called_for.get(kind, True)
+
+
 def report_to_mlflow(workspace: Workspace) -> None:
-    failures = {f"failures/{job}": float(count) for job, count in workspace.store.jobs.health()["failures"].items()}
+    # MLflow shows a metric's last value, so a retired job needs a zero.
+    failures = {
+        f"failures/{job}": 0.0 if _is_retired(str(job), workspace.config) else float(count)
+        for job, count in workspace.store.jobs.health()["failures"].items()
+    }
     for name, row in status(workspace).iterrows():
         metrics = row[["feed_age_s", *LIVE_SCORES]].dropna().astype(float).to_dict()
         workspace.tracker.log_live(str(name), {str(metric): value for metric, value in metrics.items()} | failures)

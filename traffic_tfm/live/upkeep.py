@@ -22,7 +22,8 @@ def compact(workspace: Workspace) -> int:
     """Returns how many small files were merged. It is safe to run while others read and write."""
     store = workspace.store
     now = clock.now()
-    for task in workspace.config.select_tasks():
+    tasks = workspace.config.select_tasks()
+    for task in tasks:
         serving = workspace.serving(task)
         unused = [copy for copy in serving.copies.registered() if copy.name != serving.name()]
         _remove_old([*unused, *serving.folder.glob("checkpoints/*/")], COPIES_KEPT_S)
@@ -32,6 +33,8 @@ def compact(workspace: Workspace) -> int:
             store.runs.expire(task.name, now - runs_kept)
             with store.lock("scores"):
                 store.scores.fold(task.name)
+    longest_kept = pd.Timedelta(seconds=max(task.horizon_s for task in tasks) + workspace.config.schedule.keep_runs)
+    store.runs.expire_other_tasks([task.name for task in tasks], now - longest_kept)
     store.jobs.expire(now)
     with store.lock():
         store.readings.first_and_last.drop_if_ahead()

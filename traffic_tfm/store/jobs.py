@@ -5,7 +5,9 @@ from contextlib import AbstractContextManager
 import pandas as pd
 import pyarrow as pa
 
+from traffic_tfm import clock
 from traffic_tfm.store.locks import locked
+from traffic_tfm.store.runs import CLOCK_TOLERANCE
 from traffic_tfm.store.tables import Table, literal
 from traffic_tfm.tidy import TIME
 
@@ -33,7 +35,7 @@ class Jobs:
 
     def health(self) -> pd.DataFrame:
         """By job: its last attempt, `last_success`, and the `failures` since."""
-        rows = self.table.read()
+        rows = self.table.read(f"ended <= {literal(clock.now() + CLOCK_TOLERANCE)}")
         last = rows.drop_duplicates("job", keep="last").set_index("job").sort_index()
         succeeded = rows["error"].isna()
         successes_after = succeeded[::-1].groupby(rows["job"]).cumsum()
@@ -43,5 +45,7 @@ class Jobs:
         )
 
     def expire(self, now: pd.Timestamp) -> None:
+        """Removes old attempts, and those made while the clock was ahead, whose slots are still to be run."""
+        oldest = now.floor("D") - ATTEMPTS_KEPT
         with locked(self._root, "jobs"):
-            self.table.delete(f"ended < {literal(now.floor('D') - ATTEMPTS_KEPT)}")
+            self.table.delete(f"ended < {literal(oldest)} OR ended > {literal(clock.now() + CLOCK_TOLERANCE)}")

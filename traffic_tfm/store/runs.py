@@ -17,6 +17,7 @@ from traffic_tfm.task import FORECAST_COLUMNS, QUANTILE_NAMES
 from traffic_tfm.tidy import TIME
 
 STALE_STEPS = 3
+CLOCK_TOLERANCE = pd.Timedelta(minutes=5)  # how far the clocks of two machines may differ
 RUNNING_WITHIN = pd.Timedelta(days=1)
 # The column `reference` holds the free-flow speed or travel time, or a busy level of the other measures.
 USUAL_LEVELS = ["weekly_profile", "reference"]
@@ -46,18 +47,24 @@ class RunInfo:
     readings_until: pd.Timestamp  # the end of the newest interval read
     data_sequence: int
     data_digest: str
-    withdrawals: int  # how many commits of readings a change of settings had withdrawn by then
+    withdrawals: int  # how many amendments, such as exclusions and withdrawals, the readings had had by then
     live: bool  # made from the present, and not with hindsight or as a trial
 
     def age_s(self) -> int:
         """The seconds from the newest reading that the run saw until now."""
         return max(int(clock.now().timestamp() - self.readings_until.timestamp()), 0)
 
+    def is_from_the_future(self) -> bool:
+        """Whether the run was made while the clock was ahead, from an origin that has still not come."""
+        return min(self.created, self.origin) > clock.now() + CLOCK_TOLERANCE
+
     def is_stale(self, step_s: int) -> bool:
-        return self.age_s() > STALE_STEPS * step_s
+        return self.age_s() > STALE_STEPS * step_s or self.is_from_the_future()
 
     def describe(self, step_s: int, zone: str) -> str:
         state = f"STALE: its readings are {age(self.age_s())} old" if self.is_stale(step_s) else "fresh"
+        if self.is_from_the_future():
+            state = "STALE: it was made while the clock was ahead"
         origin = local_time(self.origin, zone)
         return f"Task {self.task} ({self.unit}), from {origin}, by model {self.model_version}; {state}."
 
@@ -77,6 +84,11 @@ class Run:
         return self.rows["degraded"].str.contains("closed")
 
 
+def _sql_not_from_the_future() -> str:
+    latest = literal(clock.now() + CLOCK_TOLERANCE)
+    return f"(created <= {latest} OR origin <= {latest})"
+
+
 class Runs:
     def __init__(self, root: str) -> None:
         self._root = root
@@ -90,20 +102,36 @@ class Runs:
             self.index.append(pd.DataFrame([asdict(run.info) | {"run_id": run_id, "number": self.index.version() + 1}]))
 
     def find(self, task: str, origin: pd.Timestamp | None = None) -> tuple[str, RunInfo] | None:
-        """The run that saw the newest readings, or the one for `origin`. A repeat replaces the run before it."""
-        where = f"task = {literal(task)}"
+        """The run that saw the newest readings, or the one for `origin`. A repeat replaces the run before it.
+
+        A run that was made while the clock was ahead is the newest only if there is no other.
+        """
+        of_task = f"task = {literal(task)}"
         if origin:
-            where += f" AND origin = {literal(origin)}"
-        newest = self.index.query(f"SELECT withdrawals, max(readings_until) FROM t WHERE {where} GROUP BY withdrawals")
-        if not newest:
+            runs = self.index.read(f"{of_task} AND origin = {literal(origin)}")
+        else:
+            runs = self._with_newest_readings(f"{of_task} AND {_sql_not_from_the_future()}")
+            if runs.empty:
+                runs = self._with_newest_readings(of_task)
+        if runs.empty:
             return None
-        # Runs after the latest withdrawal come first, since the readings before it count no longer.
-        withdrawals, until = max(tuple(row.values()) for row in newest.to_pylist())
+        [row] = runs.tail(1).to_dict("records")
+        return row["run_id"], RunInfo(*(row[field.name] for field in fields(RunInfo)))
+
+    def _with_newest_readings(self, where: str) -> pd.DataFrame:
+        """The runs that saw the newest readings since the latest amendment, with the best one last."""
+        groups = self.index.query(
+            "SELECT withdrawals > 0 AS amended, max(number), withdrawals, max(readings_until) "
+            f"FROM t WHERE {where} GROUP BY withdrawals"
+        )
+        if not groups:
+            return self.index.empty()
+        # The count falls where a repair could not save all amendments, so the last run's count is the present one.
+        *_, withdrawals, until = max(tuple(row.values()) for row in groups.to_pylist())
         runs = self.index.read(f"{where} AND withdrawals = {withdrawals} AND readings_until = {literal(until)}")
         # A trial from an origin past the clock or the readings must not hide the runs that follow it.
         runs["begun"] = runs["origin"] <= runs["created"]
-        [row] = runs.sort_values(["begun", "origin", "number"]).tail(1).to_dict("records")
-        return row["run_id"], RunInfo(*(row[field.name] for field in fields(RunInfo)))
+        return runs.sort_values(["begun", "origin", "number"])
 
     def get(self, task: str, origin: pd.Timestamp | None = None) -> Run:
         return self.load(*self.listed(task, origin))
@@ -141,7 +169,11 @@ class Runs:
 
     def live(self, task: str, since: pd.Timestamp) -> pd.DataFrame:
         """The first live run of each origin from `since` on, by origin: what users had at the time."""
-        runs = self.index.read(f"task = {literal(task)} AND live AND origin >= {literal(since)}")
+        runs = self.index.read(f"task = {literal(task)} AND live AND origin >= {literal(since - RUNNING_WITHIN)}")
+        # A run was made with the clock ahead if one that was stored after it bears an earlier time.
+        made_by = runs["created"][::-1].cummin()[::-1] + CLOCK_TOLERANCE
+        was_ahead = (runs["created"] > made_by) & (runs["origin"] > made_by)
+        runs = runs[~was_ahead & (runs["origin"] >= since)]
         return runs.drop_duplicates("origin").sort_values("origin")
 
     def model_versions(self, task: str) -> list[str]:
@@ -151,7 +183,8 @@ class Runs:
 
     def is_running(self) -> bool:
         """Whether the project has made a live forecast from an origin within the last day."""
-        return not self.index.read(f"live AND origin > {literal(clock.now() - RUNNING_WITHIN)} LIMIT 1").empty
+        recent = f"origin > {literal(clock.now() - RUNNING_WITHIN)} AND {_sql_not_from_the_future()}"
+        return not self.index.read(f"live AND {recent} LIMIT 1").empty
 
     def expire(self, task: str, before: pd.Timestamp) -> None:
         """Removes the rows of runs made on earlier days, but never the newest run's. The list keeps every run."""
@@ -161,3 +194,8 @@ class Runs:
             before = min(before, newest.created)
         with locked(self._root, "runs"):
             self.rows.delete(f"task = {literal(task)} AND day < '{before:%F}'")
+
+    def expire_other_tasks(self, tasks: list[str], before: pd.Timestamp) -> None:
+        """Removes the rows of runs made on earlier days for any other task, such as one that has been renamed."""
+        with locked(self._root, "runs"):
+            self.rows.delete(f"task NOT IN ({', '.join(map(literal, tasks))}) AND day < '{before:%F}'")
