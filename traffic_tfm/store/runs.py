@@ -89,6 +89,10 @@ def _sql_not_from_the_future() -> str:
     return f"(created <= {latest} OR origin <= {latest})"
 
 
+def _sql_of_run(run_id: str, info: RunInfo) -> str:
+    return f"task = {literal(info.task)} AND day = '{info.created:%F}' AND run_id = {literal(run_id)}"
+
+
 class Runs:
     def __init__(self, root: str) -> None:
         self._root = root
@@ -145,9 +149,7 @@ class Runs:
         return id_and_info
 
     def load(self, run_id: str, info: RunInfo) -> Run:
-        rows = self.rows.read(
-            f"task = {literal(info.task)} AND day = '{info.created:%F}' AND run_id = {literal(run_id)}"
-        )
+        rows = self.rows.read(_sql_of_run(run_id, info))
         if rows.empty:
             raise NotFoundError(
                 f"The forecast from {info.origin.isoformat()} has expired. `keep_runs` sets how long runs stay."
@@ -185,6 +187,19 @@ class Runs:
         """Whether the project has made a live forecast from an origin within the last day."""
         recent = f"origin > {literal(clock.now() - RUNNING_WITHIN)} AND {_sql_not_from_the_future()}"
         return not self.index.read(f"live AND {recent} LIMIT 1").empty
+
+    def newest_lacks_rows(self, task: str) -> bool:
+        newest = self.find(task)
+        if not newest:
+            return False
+        run_id, info = newest
+        return self.rows.read(f"{_sql_of_run(run_id, info)} LIMIT 1").empty
+
+    def unlist_those_without_rows(self, task: str) -> None:
+        """The caller holds the lock `runs`."""
+        of_task = f"task = {literal(task)}"
+        with_rows = self.rows.query_frame(f"SELECT DISTINCT run_id FROM t WHERE {of_task}")["run_id"]
+        self.index.delete(f"{of_task} AND run_id NOT IN ({', '.join(map(literal, ['', *with_rows]))})")
 
     def expire(self, task: str, before: pd.Timestamp) -> None:
         """Removes the rows of runs made on earlier days, but never the newest run's. The list keeps every run."""

@@ -1,0 +1,1 @@
+"""Backups, and finding and repairing damaged files."""
