@@ -1,5 +1,6 @@
 import os
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -131,6 +132,7 @@ def test_a_merged_file_is_replaced_by_those_that_it_was_made_from(project, whole
     pd.testing.assert_frame_equal(project.observations(), whole.observations())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compacted", [False, True])
 @pytest.mark.parametrize(
     ("pattern", "harm"),
@@ -154,6 +156,7 @@ def test_a_broken_log_loses_no_reading_and_doubles_none(project, whole, capsys, 
     assert_runs_on(project, whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "lost"),
     [
@@ -234,3 +237,15 @@ def test_a_store_of_a_later_format_is_not_repaired(project, capsys):
     DeltaTable(project.workspace.store.readings.table.uri).alter.set_table_description("traffic-tfm store, format 9")
     status, _, error = cli(capsys, "check", "--repair", "-p", project.folder)
     assert (status, "Upgrade traffic-tfm" in error) == (2, True)
+
+
+def test_a_store_of_the_first_release_is_backed_up_checked_and_repaired(tmp_path, capsys):
+    shutil.unpack_archive(Path(__file__).parent / "released" / "0.1.0.tar.xz", tmp_path / "released", filter="data")
+    original = Project(next(tmp_path.rglob("traffic.toml")).parent)
+    project = Project(original.backup(tmp_path / "copy").folder)
+    assert project.check().damage == []
+    cut_short(largest(project, "store/observations/*.parquet"))
+    found, repair = repaired(project, capsys)
+    assert "Sources: " in found
+    assert "any of the lost readings that were posted" in repair
+    pd.testing.assert_frame_equal(project.observations(), original.observations())

@@ -9,7 +9,8 @@ import pandas as pd
 from traffic_tfm import clock
 from traffic_tfm.live.scoring import score_live
 from traffic_tfm.store.locks import lease_table
-from traffic_tfm.store.tables import literal
+from traffic_tfm.store.store import Store
+from traffic_tfm.store.tables import Table, literal
 from traffic_tfm.task import DAY_S
 from traffic_tfm.workspace import Workspace
 
@@ -39,27 +40,29 @@ def compact(workspace: Workspace) -> int:
     with store.lock():
         store.receipts.delete(f"received < {literal(now.floor('D') - RECEIPTS_KEPT)}")
         _remove_old(list(workspace.folder.glob(".staging-*")), DAY_S)  # of an ingest that was killed
-    reading_tables = store.readings.tables
-    tables_by_lock = {
-        "ingest": [*reading_tables, store.rejected, store.receipts, *store.context_tables],
-        "runs": [store.runs.index],
-        "scores": [store.scores.table],
-        "jobs": [store.jobs.table],
-    }
     merged = 0
-    for lock, tables in tables_by_lock.items():
+    for lock, tables in tables_by_lock(store).items():
         for table in tables:
             with store.lock(lock):  # a table's version is the next row's sequence, so no commit may come between
                 if table is store.readings.table:
                     store.readings.drop_unconfirmed()
-                merged += table.compact()
+                merged += table.compact(SMALL_RUN_BYTES) if table is store.runs.rows else table.compact()
     with store.lock():
         store.readings.save_summary()
     job_locks = [f"job-{job}" for job in store.jobs.health().index]
-    for name in [*tables_by_lock, *job_locks]:
+    for name in [*tables_by_lock(store), *job_locks]:
         lease_table(store.root, name).vacuum()
-    with store.lock("runs"):
-        return merged + store.runs.rows.compact(SMALL_RUN_BYTES)
+    return merged
+
+
+def tables_by_lock(store: Store) -> dict[str, list[Table]]:
+    """Every table but the saved summary, under the name of the lock that its writers hold."""
+    return {
+        "ingest": [*store.readings.tables, store.rejected, store.receipts, *store.context_tables],
+        "runs": [store.runs.index, store.runs.rows],
+        "scores": [store.scores.table],
+        "jobs": [store.jobs.table],
+    }
 
 
 def _remove_old(folders: list[Path], age_s: float) -> None:

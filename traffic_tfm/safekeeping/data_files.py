@@ -16,6 +16,10 @@ from traffic_tfm.store.folders import Folder
 from traffic_tfm.store.parquet_files import described
 
 
+# A compaction writes these views, of which Arrow cannot take a minimum.
+PLAIN_TYPES = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
+
+
 @dataclass(frozen=True)
 class Statistics:
     """What the log says of a file's rows. It outlives the file."""
@@ -60,10 +64,10 @@ def _fits_its_footer(parquet: pq.ParquetFile, group: int) -> bool:
         if noted and noted.has_null_count and noted.null_count != column.null_count:
             return False
         if noted and noted.has_min_max:
-            found = pc.min_max(column).as_py()
+            found = pc.min_max(column.cast(PLAIN_TYPES.get(column.type, column.type))).as_py()
             if found["min"] < noted.min or found["max"] > noted.max:
                 return False
-    return len(rows) == footer.num_rows
+    return bool(len(rows) == footer.num_rows)
 
 
 def row_groups(folder: Folder, path: str) -> Iterator[pa.Table]:

@@ -19,7 +19,7 @@ from traffic_tfm.store.tables import Table
 
 POINTER = f"{LOG}/_last_checkpoint"
 # What decoding can raise. Files are read before that, so that one which is out of reach does not pass for damaged.
-UNREADABLE = (OSError, ValueError, LookupError, TypeError, OverflowError, pa.ArrowException)
+UNREADABLE = (OSError, ValueError, LookupError, TypeError, OverflowError, NotImplementedError)
 
 Action = dict[str, Any]
 

@@ -50,6 +50,8 @@ def compare_tables(workspace: Workspace, tables: dict[str, Inspection]) -> Store
     readings = tables[store.readings.table.name]
     record = tables[store.readings.sources.name]
     sources = sources_read(store) if record.is_sound else record.table.empty()
+    if sources.empty and tables[store.readings.files.name].is_sound:
+        sources = _reads_of_format_1(store)
     damage = [_with_sources(found, readings, sources) for table in tables.values() for found in table.damage()]
 
     behind = {}
@@ -95,12 +97,18 @@ def highest_in(table: Table, column: str) -> int:
     return int(highest.iloc[0]) if len(highest) else -1
 
 
+def _reads_of_format_1(store: Store) -> pd.DataFrame:
+    """What a store of 0.1.0 knows of its files, with the columns of the table of sources."""
+    reads = store.readings.files.read("kind = 'observations'")
+    return store.readings.sources.conform(reads.assign(name=reads["path"], source=reads["sequence"]))
+
+
 def _missing_commits(table: str, count: int, sources: pd.DataFrame) -> Damage:
-    problem = f"other tables refer to {count:,} more commits than it has, as after a copy beside a writer or a kill"
-    if sources.empty:
-        return Damage(table, "", problem)
+    commits = "commit" if count == 1 else f"{count:,} commits"
+    problem = f"it lacks its last {commits}, which other tables refer to. A kill or a plain copy can cause this"
+    rows = int(sources["rows"].sum()) or None
     first, last = sources["first"].min(), sources["last"].max()
-    return Damage(table, "", problem, int(sources["rows"].sum()), first, last, tuple(sources["name"].unique()))
+    return Damage(table, "", problem, rows, first, last, tuple(sources["name"].unique()))
 
 
 def _with_sources(found: Damage, readings: Inspection, sources: pd.DataFrame) -> Damage:

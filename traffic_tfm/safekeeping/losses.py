@@ -13,6 +13,7 @@ from traffic_tfm.workspace import Workspace
 
 # By table, what is lost with its rows, even after the source files have been read again.
 LOSSES = {
+    "observations": "any of the lost readings that were posted, or whose files are gone",
     "amendments": "exclusions, and withdrawals of rows that mended files no longer have. Those readings count again. "
     "See `traffic-tfm exclude --list`, and exclude again what it lacks",
     "sources": "part of the record of where readings came from. Those files were read as new ones, so they overrule "

@@ -44,9 +44,13 @@ def repair_project(workspace: Workspace) -> list[str]:
             incomplete.append("forecasts")
         if _record_unknown_sources(store.readings):
             incomplete.append("sources")
+        sequence = store.readings.sequence()
+        knows_all_sources = "sources" not in incomplete and not store.readings.stored.has_format_1(sequence)
+        if reads is not None and knows_all_sources:
+            incomplete.remove(store.readings.table.name)  # `lost_readings` says exactly what is lost
         if unfinished.exists():
             store.readings.files.delete("kind NOT IN ('observations', 'withdrawn')")  # so context is read again too
-            if store.readings.sequence() >= 0:
+            if sequence >= 0:
                 store.readings.note_loss("A repair moved damaged files aside.")
 
     said = [f"Repaired the table {name}, and kept {table.rows:,} rows." for name, table in salvaged.items()]

@@ -51,7 +51,8 @@ COMMIT_OPTIONS: dict[str, Any] = {
     "commit_properties": CommitProperties(max_commit_retries=0),  # at a later version, its sequence would be wrong
     "post_commithook_properties": PostCommitHookProperties(cleanup_expired_logs=False),  # `compact` does that
 }
-WRITE_OPTIONS = COMMIT_OPTIONS | {"writer_properties": WriterProperties(compression="ZSTD", compression_level=1)}
+COMPRESSION = WriterProperties(compression="ZSTD", compression_level=1)
+WRITE_OPTIONS: dict[str, Any] = COMMIT_OPTIONS | {"writer_properties": COMPRESSION}
 
 
 class ConflictError(UnavailableError):
@@ -207,7 +208,7 @@ class Table:
         with self._committing(after) as delta:
             if delta:
                 assert not self._absent_fields(delta), "Upgrade the table first."
-                delta.create_write_transaction(files, "append", schema, **COMMIT_OPTIONS)
+                delta.create_write_transaction([*files], "append", schema, **COMMIT_OPTIONS)
             else:
                 create_table_with_add_actions(self.uri, schema, files, **NEW_TABLE, **COMMIT_OPTIONS)
 

@@ -120,7 +120,7 @@ def _from_icalendar(path: Path, kind: str, zone: str) -> list[Period]:
     return periods
 
 
-def _repeats(rule: icalendar.vRecur, start: datetime, limit: int, label: str) -> list[datetime]:
+def _repeats(rule: Any, start: datetime, limit: int, label: str) -> list[datetime]:
     """The starts of an event until ten years from now. A rule that would take long to expand is an InputError."""
     times_a_day = math.prod(len(rule.get(part, [0])) for part in ("BYHOUR", "BYMINUTE", "BYSECOND"))
     if rule["FREQ"][0] not in ("YEARLY", "MONTHLY", "WEEKLY", "DAILY") or times_a_day > 24:
