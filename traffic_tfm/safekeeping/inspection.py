@@ -1,14 +1,19 @@
 """Finds what is wrong with one table: its log, and each file that the log lists."""
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
+import pyarrow as pa
+from deltalake import DeltaTable, QueryBuilder
 
 from traffic_tfm.progress import tracked
 from traffic_tfm.safekeeping.damage import Damage
-from traffic_tfm.safekeeping.data_files import Statistics, fault_of
-from traffic_tfm.safekeeping.delta_log import Log, read_log
+from traffic_tfm.safekeeping.data_files import Statistics, add_action, fault_of
+from traffic_tfm.safekeeping.delta_log import Log, read_log, restart_log
 from traffic_tfm.store.failures import DamagedStoreError, translating_failures
 from traffic_tfm.store.folders import Folder
 from traffic_tfm.store.inventory import LOG, is_lost
@@ -57,13 +62,36 @@ def inspect(root: str, table: Table) -> Inspection:
         paths = tracked(list(log.files), f"Checking {table.name}")
         bad_files = {path: fault for path in paths if (fault := fault_of(folder, path, log.files[path]))}
         lost = is_lost(root, table.name)
-    try:
-        # A new object has nothing cached. This also refuses a table of a later format.
-        Table(root, table.name, table.schema).read("false")
-    except DamagedStoreError:
-        if not (lost or log.faults or bad_files):
+    if not _delta_reads(root, table) and not (lost or log.faults or bad_files):
+        bad_files = {path: "corrupt" for path in log.files if not _delta_reads_alone(table, path)}
+        if not bad_files:
             log.faults[LOG] = "unreadable"
     return Inspection(table, log, bad_files, lost)
+
+
+def _delta_reads(root: str, like: Table) -> bool:
+    """Delta uses parts of a file that Arrow passes over, such as the index of its pages, so it is asked too."""
+    table = Table(root, like.name, like.schema)  # a new object has nothing cached
+    try:
+        if table.query("SELECT * FROM t LIMIT 0") is not None:  # this also refuses a table of a later format
+            with translating_failures(table.uri):
+                delta = DeltaTable(table.uri)
+                delta.to_pyarrow_dataset()  # this parses the statistics
+                # A query reads the index of pages only if it has a condition.
+                column = next(field.name for field in table.schema if field.type == pa.string())
+                sql = f'SELECT * FROM t WHERE "{column}" != \'\' OR "{column}" IS NULL'
+                deque(QueryBuilder().register("t", delta).execute(sql), maxlen=0)
+    except DamagedStoreError:
+        return False
+    return True
+
+
+def _delta_reads_alone(table: Table, path: str) -> bool:
+    with TemporaryDirectory() as scratch:
+        copy = Folder(str(Path(scratch, table.name)))
+        Folder(table.uri).copy_out(path, Path(copy.uri, path))
+        restart_log(copy, table, 0, [add_action(copy, path)])
+        return _delta_reads(scratch, table)
 
 
 def _time(bounds: dict[str, object], column: str) -> pd.Timestamp | None:

@@ -37,6 +37,8 @@ def salvage(inspection: Inspection, aside: Path, above: int = -1) -> Salvaged:
         present = {path for path in folder.all_paths() if path.endswith(".parquet") and not path.startswith(LOG)}
         unknown = present - log.files.keys() - log.merged - log.deleted
         files = {path: add for path, add in log.files.items() if path not in inspection.bad_files}
+        if log.faults:  # its entries for the files may be damaged too
+            files = {path: add_action(folder, path) for path in files}
         if table.name not in REWRITTEN and (inspection.bad_files or lacks_commits):
             # The files that a compaction has merged stay for a day, and may hold the rows of a damaged one.
             spare = (log.merged & present) - log.files.keys() | (unknown if lacks_commits else set())

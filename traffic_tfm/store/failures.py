@@ -13,12 +13,11 @@ from traffic_tfm.errors import UnavailableError
 STORAGE_TROUBLE = re.compile(
     r"(os error|errno|win(dows )?error) (?![23]\b)\d|error sending request|status code\W+(?!404|416)\d|timed out", re.I
 )
-BAD_QUERY = re.compile(r"SQL error|Schema error|Error during planning")
 FILE_NAME = re.compile(r"[\w.-]+\.(?:parquet|json)\b")
 
 
 class DamagedStoreError(UnavailableError):
-    """A file of the store is missing, or is not as it was written."""
+    """The store can be reached, but a file of it seems to be missing, or not as it was written."""
 
 
 @contextmanager
@@ -41,8 +40,6 @@ def _translated(error: BaseException, uri: str) -> UnavailableError:
         return UnavailableError(
             f"The store at {uri} failed: {reason[:400]}. Check that it is reachable, writable, and has free space."
         )
-    if BAD_QUERY.search(reason):
-        return UnavailableError(f"The store at {uri} failed: {reason[:400]}. Run `traffic-tfm check`.")
-    name = FILE_NAME.search(reason)
-    which = f"its file {name[0]}" if name else "one of its files"
-    return DamagedStoreError(f"The store at {uri} failed: {which} is damaged or missing. Run `traffic-tfm check`.")
+    if name := FILE_NAME.search(reason):
+        reason = f"its file {name[0]} is damaged or missing"
+    return DamagedStoreError(f"The store at {uri} failed: {reason[:160].rstrip('.')}. Run `traffic-tfm check`.")

@@ -45,6 +45,8 @@ SETTINGS = {
     "delta.logRetentionDuration": "interval 2 days",
     "delta.deletedFileRetentionDuration": f"interval {VACUUM_AFTER_H} hours",
 }
+# The types that a column may have if a later format adds it.
+SQL_TYPES = {pa.int32(): "INT", pa.int64(): "BIGINT", pa.float64(): "DOUBLE", pa.string(): "VARCHAR"}
 # Given a path, any other mode would write on top of a table that another process has just created.
 NEW_TABLE: dict[str, Any] = {"mode": "error", "description": DESCRIPTION, "configuration": SETTINGS}
 COMMIT_OPTIONS: dict[str, Any] = {
@@ -145,7 +147,7 @@ class Table:
             absent = self._absent_fields(delta)
             snapshot = QueryBuilder().register("stored" if absent else "t", delta)
         if absent:
-            nulls = ", ".join(f"arrow_cast(NULL, '{str(field.type).title()}') AS {field.name}" for field in absent)
+            nulls = ", ".join(f"CAST(NULL AS {SQL_TYPES[field.type]}) AS {field.name}" for field in absent)
             sql = f"WITH t AS (SELECT *, {nulls} FROM stored) {sql}"
         with self._translating_errors():
             return pa.table(snapshot.execute(sql).read_all())
