@@ -17,8 +17,9 @@ from traffic_tfm.safekeeping.delta_log import Log, read_log, restart_log
 from traffic_tfm.store.failures import DamagedStoreError, translating_failures
 from traffic_tfm.store.folders import Folder
 from traffic_tfm.store.inventory import LOG, is_lost
-from traffic_tfm.store.tables import Table
+from traffic_tfm.store.tables import Table, literal
 
+TIMES_IN_A_PROBE = 20
 TIME_COLUMNS = ("time", "start", "origin", "recorded", "ended", "received", "day")  # the first that a table has counts
 
 
@@ -77,13 +78,22 @@ def _delta_reads(root: str, like: Table) -> bool:
             with translating_failures(table.uri):
                 delta = DeltaTable(table.uri)
                 delta.to_pyarrow_dataset()  # this parses the statistics
-                # A query reads the index of pages only if it has a condition.
-                column = next(field.name for field in table.schema if field.type == pa.string())
-                sql = f'SELECT * FROM t WHERE "{column}" != \'\' OR "{column}" IS NULL'
-                deque(QueryBuilder().register("t", delta).execute(sql), maxlen=0)
+                tables = QueryBuilder().register("t", delta)
+                for where in _probes(delta):
+                    deque(tables.execute(f"SELECT * FROM t WHERE {where}"), maxlen=0)
     except DamagedStoreError:
         return False
     return True
+
+
+def _probes(delta: DeltaTable) -> Iterator[str]:
+    """Yields conditions. A file's index of pages is read only for one that its statistics do not settle."""
+    yield "true"
+    files = pa.table(delta.get_add_actions(flatten=True))
+    if "min.time" in files.column_names:
+        times = files["min.time"].drop_null().unique().to_pylist()
+        for start in range(0, len(times), TIMES_IN_A_PROBE):
+            yield " OR ".join(f"time = {literal(time)}" for time in times[start : start + TIMES_IN_A_PROBE])
 
 
 def _delta_reads_alone(table: Table, path: str) -> bool:
