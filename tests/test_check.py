@@ -249,3 +249,11 @@ def test_a_store_of_the_first_release_is_backed_up_checked_and_repaired(tmp_path
     assert "Sources: " in found
     assert "any of the lost readings that were posted" in repair
     pd.testing.assert_frame_equal(project.observations(), original.observations())
+
+
+def test_damage_that_only_a_query_would_meet_is_found(project):
+    path = largest(project, "store/observations/*.parquet")
+    content = path.read_bytes()
+    footer = len(content) - 8 - int.from_bytes(content[-8:-4], "little")
+    path.write_bytes(content[: footer - 400] + b"\xff" * 400 + content[footer:])  # the index of its pages
+    assert [(found.file, found.problem) for found in project.check().damage] == [(path.name, "corrupt")]

@@ -15,7 +15,6 @@ from traffic_tfm.safekeeping.delta_log import UNREADABLE, Action
 from traffic_tfm.store.folders import Folder
 from traffic_tfm.store.parquet_files import described
 
-
 # A compaction writes these views, of which Arrow cannot take a minimum.
 PLAIN_TYPES = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
 
