@@ -42,11 +42,10 @@ SAVED = {
     "clean.csv": CLEAN,
     "tabs.tsv": CLEAN.replace(",", "\t"),
     "pipes.txt": CLEAN.replace(",", " | "),
-    "german.csv": CLEAN.replace(",", ";").replace(".", ",").replace("2024-05-13", "13.05.2024").encode("cp1252"),
+    "german.csv": CLEAN.replace(",", ";").replace(".", ",").replace("2024-05-13", "13.05.2024"),
     "grouped.csv": CLEAN.replace("1234", '"1,234.0"'),
     "spaced.csv": CLEAN.replace("1234", "1 234"),
     "windows.csv": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-    "unicode.txt": CLEAN.replace(",", "\t").encode("utf-16"),
     "case.CSV": CLEAN.replace("segment_id,time,volume,speed", "Segment ID, TIME ,Volume,Speed"),
     "titled.csv": "Counts for May\nExported,2024-06-01,by the roads office,v2\n\n" + CLEAN,
     "blanks.csv": "\n" + CLEAN.replace("\n", "\n\n,,,\n"),
@@ -67,6 +66,56 @@ def test_the_same_data_saved_another_way_gives_the_same_store(project_of, name):
     project = project_of({f"obs-{name}": SAVED[name]})
     assert not project.ingest().findings.rejected
     assert (stored(project), stored(project, "speed")) == (VOLUMES, SPEEDS)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_file_that_is_not_utf8_stops_with_the_line_that_reads_it(project_of, encoding):
+    files = {"obs.csv": CLEAN.encode(encoding)}
+    line = f'encoding = "{encoding}"'
+    with pytest.raises(InputError, match=rf"obs\.csv is not UTF-8.*{line}"):
+        project_of(files).ingest()
+    assert stored(project_of(files, line)) == VOLUMES
+
+
+@pytest.mark.parametrize("name", ["clean.csv", "windows.csv", "tabs.tsv", "german.csv", "book.xlsx"])
+def test_a_file_saved_otherwise_than_its_block_says_gives_the_same_store(project_of, name):
+    settings = 'encoding = "cp1250"\nseparator = ";"\ntime_format = "%d.%m.%Y %H:%M"'
+    assert stored(project_of({f"obs-{name}": SAVED[name]}, settings)) == VOLUMES
+
+
+@pytest.mark.parametrize("separator", [" ", "^"])
+def test_an_unusual_separator_is_a_setting(project_of, separator):
+    text = CLEAN.replace(" ", "T").replace("0,\n", "0\n").replace(",", separator)
+    assert stored(project_of({"obs.csv": text}, f'separator = "{separator}"')) == VOLUMES
+
+
+def test_the_separator_is_the_one_that_gives_the_named_columns(project_of):
+    text = "segment_id;time;volume;shape\na;2024-05-13 08:00;5;1,2,3,4,5,6\na;2024-05-13 09:00;6;1,2,3,4,5,6\n"
+    assert [volume for _, _, volume in stored(project_of({"obs.csv": text}))] == [5, 6]
+
+
+def test_how_files_are_spelled_does_not_change_what_a_model_is_shown(project_of):
+    plain = project_of({}).config
+    spelled = project_of({}, 'encoding = "cp1252"\nseparator = ";"\ntime_format = "%d.%m.%Y %H:%M"').config
+    assert spelled.model_inputs() == plain.model_inputs()
+    saved_by_an_earlier_release = plain.model_inputs().replace("{}", '{"encoding": "cp1252"}')
+    assert spelled.has_model_inputs(saved_by_an_earlier_release)
+    assert not project_of({}, 'stamps = "end"').config.has_model_inputs(saved_by_an_earlier_release)
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        ('encoding = "windows"', "not an encoding"),
+        ('separator = "tab"', "separator"),
+        ('time_format = "dd/mm/yyyy hh:mm"', "does not describe a whole stamp"),
+        ('time_format = "%d/%m/%Y %I:%M"', "does not describe a whole stamp"),
+        ('time_format = "%d/%m/%Y %H:%M"\ndate_order = "month-first"', "Make them agree"),
+    ],
+)
+def test_a_wrong_spelling_setting_is_named(project_of, lines, words):
+    with pytest.raises(InputError, match=words):
+        project_of({}, lines)
 
 
 def test_a_mark_that_could_be_either_stops_until_the_setting_decides(project_of):

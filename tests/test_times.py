@@ -64,6 +64,40 @@ def test_an_open_or_mixed_date_order_stops(texts, order, words):
         utc(texts, order=order)
 
 
+@pytest.mark.parametrize(
+    ("text", "time_format"),
+    [
+        ("15:30 13.04.2019", "%H:%M %d.%m.%Y"),
+        ("2019103-1530", "%Y%j-%H%M"),
+        ("19/04/13 15:30", "%y/%m/%d %H:%M"),
+        ("2019-04-13 08:30 -0500", "%Y-%m-%d %H:%M %z"),
+        ("13/04/2019 3:30:00 PM", "%d/%m/%Y %H:%M"),
+        ("2019-04-13 15:30", "%m/%d/%Y %H:%M"),
+    ],
+)
+def test_a_time_format_reads_its_own_stamps_and_leaves_the_usual_ones_readable(project_of, text, time_format):
+    assert stored(project_of(rows((text, 1)), f'time_format = "{time_format}"')) == [("a", "2019-04-13 13:30", 1)]
+
+
+def test_a_file_in_the_other_date_order_than_the_time_format_stops(project_of):
+    project = project_of(
+        rows(*((f"04/{day:02}/2019 08:00", 1) for day in range(1, 14))), 'time_format = "%d/%m/%Y %H:%M"'
+    )
+    with pytest.raises(InputError, match=r"'04/13/2019' is not day-first.*`time_format`"):
+        project.ingest()
+
+
+def test_clocks_that_run_through_24_reach_into_the_next_day():
+    clocks = utc(["2019-04-13 23:30", "2019-04-13 24:30", "2019-04-13 25:30"], "UTC")
+    assert clocks.strftime("%d %H:%M").tolist() == ["13 23:30", "14 00:30", "14 01:30"]
+
+
+def test_short_years_come_first_only_where_that_makes_the_days_consecutive():
+    assert utc(["25/05/13 12:00", "25/05/14 12:00"]).strftime("%F").tolist() == ["2025-05-13", "2025-05-14"]
+    assert utc(["13/05/25 12:00", "14/05/25 12:00"]).strftime("%F").tolist() == ["2025-05-13", "2025-05-14"]
+    assert pd.isna(utc(["130525 12:00", "140525 12:00"])).all()
+
+
 def test_two_readings_at_the_repeated_hour_give_25_hours(project_of):
     hours = [0, 1, 2, 2, *range(3, 24)]
     day = [(f"2019-10-27 {hour:02}:00", value) for value, hour in enumerate(hours)]

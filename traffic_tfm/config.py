@@ -1,10 +1,13 @@
 """traffic.toml as typed settings."""
 
+import codecs
 import json
 import re
 import tomllib
 import zoneinfo
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -27,6 +30,8 @@ from traffic_tfm.task import (
 CONFIG_NAME = "traffic.toml"
 TO_DECIDE = "# TO DECIDE:"
 OWN_FOLDERS = ("store", "models", "mlflow", "reports", "cache")
+SPELLING_SETTINGS = ("encoding", "separator", "time_format")  # how a file is written, not what it says
+DAILY_TOTALS = "Daily totals are not read: a forecast needs readings by the hour or finer. Export those instead."
 
 T = TypeVar("T")
 
@@ -43,8 +48,27 @@ def check_zone(name: str) -> str:
 
 def _parse_step(text: str) -> int:
     seconds = parse_duration(text)
+    if seconds >= DAY_S:
+        raise InputError(DAILY_TOTALS)
     check_step(seconds)
     return seconds
+
+
+def _check_encoding(name: str) -> str:
+    with suppress(LookupError):
+        codecs.lookup(name)
+        return name
+    raise ValueError(f'{name!r} is not an encoding. Use a name such as "utf-8", "cp1252" or "shift_jis".')
+
+
+def _check_time_format(time_format: str) -> str:
+    """A format must give back the day and the hour of a time that was written in it."""
+    evening = datetime(2025, 3, 31, 20, tzinfo=UTC)
+    with suppress(ValueError, re.error):
+        parsed = datetime.strptime(evening.strftime(time_format), time_format)
+        if parsed.date() == evening.date() and parsed.hour in (0, evening.hour):
+            return time_format
+    raise ValueError(f'{time_format!r} does not describe a whole stamp. Write it like "%d/%m/%Y %H:%M".')
 
 
 def _as_validator(check: Callable[[Any], T]) -> Callable[[Any], T]:
@@ -84,7 +108,14 @@ Step = Annotated[int, BeforeValidator(_as_validator(_parse_step))]
 SafeName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]  # for folders and registered models
 Url = Annotated[str, Field(pattern=r"^https?://(\S*@)?([^/:\s]+|\[[\da-fA-F:]+\])(:\d{1,5})?([/?]\S*)?$")]
 DayKind = Literal["holiday", "school", "special", "working"]
-DateOrder = Literal["day-first", "month-first"]
+DateOrder = Literal["day-first", "month-first", "year-first"]
+
+
+def date_order_of(time_format: str | None) -> DateOrder | None:
+    """The order that a format gives to dates such as 03/04/25. It is None if the format has no such dates."""
+    fields = re.findall("%([Yymd])", time_format or "")
+    orders: dict[str, DateOrder] = {"d": "day-first", "m": "month-first", "y": "year-first"}
+    return orders.get(fields[0]) if "m" in fields else None
 
 
 class Settings(BaseModel):
@@ -112,11 +143,20 @@ class Source(Settings):
     token_variable: str | None = None  # the environment variable with the URL's bearer token
     sheet: str | None = None
     header: list[str] = []
-    encoding: str | None = None
+    encoding: Annotated[str, AfterValidator(_check_encoding)] | None = None
+    separator: Annotated[str, Field(pattern=r"^[\t !#-~]$")] | None = None  # one ASCII character, and no quote
+    time_format: Annotated[str, AfterValidator(_check_time_format)] | None = None
     decimal: Literal[".", ","] | None = None
     date_order: DateOrder | None = None
     timezone: Zone | None = None
     missing: Names = []
+
+    @model_validator(mode="after")
+    def _one_date_order(self) -> Self:
+        order = date_order_of(self.time_format)
+        if order and self.date_order not in (None, order):
+            raise ValueError(f"`time_format` is {order}, but `date_order` is {self.date_order}. Make them agree.")
+        return self
 
 
 class Quality(Settings):
@@ -360,14 +400,19 @@ class Config(Settings):
 
     def model_inputs(self) -> str:
         """The settings that decide what a model is shown, as JSON."""
-        location_fields = {"__all__": {"paths", "exclude", "url", "token_variable"}}
+        file_fields = {"__all__": {"paths", "exclude", "url", "token_variable", *SPELLING_SETTINGS}}
         kinds = ("observations", "weather", "events", "calendars")
         shown = self.model_dump(
             include={"timezone", "country", "joined_segments", *kinds},
-            exclude=dict.fromkeys(kinds, location_fields),
+            exclude=dict.fromkeys(kinds, file_fields),
             exclude_defaults=True,
         )
         return json.dumps(shown, sort_keys=True)
+
+    def has_model_inputs(self, saved: str) -> bool:
+        """Says whether an earlier result of `model_inputs` still holds. Release 0.1.0 put `encoding` in it."""
+        inputs = json.loads(saved, object_hook=lambda table: {k: v for k, v in table.items() if k != "encoding"})
+        return json.dumps(inputs, sort_keys=True) == self.model_inputs()
 
     def unit(self, measure: Measure) -> str | None:
         """The unit of stored values: the first that a source states. Other sources are converted to it."""

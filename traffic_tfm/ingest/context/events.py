@@ -82,7 +82,9 @@ def _rows(
     def text(*columns: str | None) -> "pd.Series[str]":
         return cells.text(frame, [c for c in columns if c]) if any(columns) else pd.Series("", frame.index, "str")
 
-    moments = parse_instants(frame, [start, end, announced], local_zone, table.label, source.date_order)
+    moments = parse_instants(
+        frame, [start, end, announced], local_zone, table.label, source.date_order, source.time_format
+    )
     events = pd.DataFrame(dict(zip(("start", "end", "announced"), moments, strict=True)), frame.index)
     events["end"] = _including_last_day(events["end"], instant_texts(frame, end), local_zone)
     events["segment_id"] = text(*ids)

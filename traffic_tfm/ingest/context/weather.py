@@ -138,10 +138,10 @@ def weather_rows(
         rows[axis] = cells.number_column(frame, optional[axis], source, label)
     place = (rows["latitude"].round(4).astype("str") + "," + rows["longitude"].round(4).astype("str")).fillna("")
     rows["station"] = cells.text(frame, station) if station else place
-    rows["issued"] = parse_instants(frame, [optional["issued"]], zone, label, source.date_order)[0]
+    rows["issued"] = parse_instants(frame, [optional["issued"]], zone, label, source.date_order, source.time_format)[0]
 
     codes, texts = stamp_texts(frame, time)
-    stamps = times.parse_stamps(texts, zone, label, source.date_order)
+    stamps = times.parse_stamps(texts, zone, label, source.date_order, source.time_format)
     offset = stamps.offset if open_meteo_offset is None else np.nan_to_num(stamps.offset, nan=open_meteo_offset)
     first, second = to_utc(stamps.wall, offset, zone)  # these differ in the hour that autumn repeats
     comes_again = rows.assign(stamp=codes).duplicated(["station", "issued", "stamp"])

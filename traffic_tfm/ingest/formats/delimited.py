@@ -1,14 +1,13 @@
-"""Reads CSV and its relatives, in any common separator and encoding."""
+"""Reads CSV and its relatives."""
 
+import codecs
 import csv
 import io
-import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
+from statistics import median_low
 
-import charset_normalizer
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
@@ -16,29 +15,25 @@ import pyarrow.csv
 from traffic_tfm.config import Source
 from traffic_tfm.ingest.formats.files import Member
 from traffic_tfm.ingest.formats.header import HEAD_ROWS, find_header
-from traffic_tfm.ingest.formats.tables import CHUNK_CELLS, OVERFLOW, Rows, Table, from_arrow, unique_names
+from traffic_tfm.ingest.formats.tables import CHUNK_CELLS, OVERFLOW, Rows, Table, from_arrow, name_key, unique_names
 
-HEAD_BYTES = 1_000_000
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits
 SEPARATORS = ",;\t|"
 
 
 def delimited_tables(member: Member, source: Source, wanted: set[str]) -> list[Table]:
-    with member.open() as stream:
-        head = stream.read(HEAD_BYTES)
-    if len(head) == HEAD_BYTES:
-        end = max(head.rfind(b"\n"), head.rfind(b"\r"))
-        head = head[: end + end % 2]  # whole characters, in UTF-16 too
-    fitting = charset_normalizer.from_bytes(head, cp_isolation=ENCODINGS, threshold=10)
-    encoding = source.encoding or min((match.encoding for match in fitting), key=ENCODINGS.index, default="utf_8")
-    text = head.decode(encoding).lstrip("\ufeff")
+    head = member.head()
+    # Any bytes decode as a Windows code page, so a file that was saved again as UTF-8 would be garbled unnoticed.
+    encoding = "utf-8-sig" if is_utf8(head) and not head.isascii() else source.encoding or "utf-8-sig"
+    text = decoded(head, encoding)
 
-    def split(separator: str) -> Rows:
-        lines = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-        return [[cell.strip() for cell in row] for row in islice(lines, HEAD_ROWS)]
+    def fit(separator: str) -> tuple[int, bool, int]:
+        """The separator is the one that splits a row into the wanted columns. If several do, the setting decides."""
+        rows = first_rows(text, separator)
+        found = max((len(wanted.intersection(map(name_key, row))) for row in rows if len(row) > 1), default=0)
+        return found, separator == source.separator, median_low([len(row) for row in rows if row] or [0])
 
-    separator = max(SEPARATORS, key=lambda separator: _regularity(split(separator)))
-    rows = split(separator)
+    separator = max((s for s in (source.separator or "") + SEPARATORS if s in text), key=fit, default=",")
+    rows = first_rows(text, separator)
     if not any(map(any, rows)):
         return []
     title, names, skip = find_header(rows, source, wanted)
@@ -46,7 +41,7 @@ def delimited_tables(member: Member, source: Source, wanted: set[str]) -> list[T
 
     def chunks() -> Iterator[pd.DataFrame]:
         with member.open() as stream:
-            lines = io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf_8" else encoding)
+            lines = io.TextIOWrapper(stream, encoding)
             list(islice(csv.reader(iter(lines.readline, ""), delimiter=separator, skipinitialspace=True), skip))
             row = skip + 1
             while block := _whole_rows(lines):
@@ -58,6 +53,22 @@ def delimited_tables(member: Member, source: Source, wanted: set[str]) -> list[T
                 row += len(chunk)
 
     return [Table(member.label, member.name, names, chunks, title)]
+
+
+def decoded(head: bytes, encoding: str) -> str:
+    """Decodes the start of a file, which may end inside a character."""
+    return codecs.getincrementaldecoder(encoding)().decode(head)
+
+
+def is_utf8(head: bytes) -> bool:
+    with suppress(UnicodeError):
+        return bool(decoded(head, "utf-8"))
+    return False
+
+
+def first_rows(text: str, separator: str) -> Rows:
+    lines = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    return [[cell.strip() for cell in row] for row in islice(lines, HEAD_ROWS)]
 
 
 def _whole_rows(lines: io.TextIOBase) -> str:
@@ -88,10 +99,3 @@ def _cells(block: str, separator: str) -> pd.DataFrame:
     if len(rows) * widest > 100 * CHUNK_CELLS:
         raise ValueError("some rows are far wider than the others")
     return pd.DataFrame([row + [""] * (widest - len(row)) for row in rows], dtype=object)
-
-
-def _regularity(rows: Rows) -> tuple[int, int]:
-    """Scores a separator by how many rows, header included, share a width above one, and then by that width."""
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    worded = {len(row) for row in rows if sum(bool(re.match(r"[^\W\d]", cell)) for cell in row) > 1}
-    return max(((count + (width in worded), width) for width, count in widths.items()), default=(0, 0))

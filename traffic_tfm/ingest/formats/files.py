@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from traffic_tfm.config import OWN_FOLDERS
-from traffic_tfm.errors import InputError
+from traffic_tfm.errors import InputError, NeedsSettingError
 
 TEXT = {".csv", ".tsv", ".txt", ".tab", ".dat"}
 EXCEL = {".xlsx", ".xlsm", ".xls", ".xlsb", ".ods"}
@@ -20,7 +20,10 @@ PARQUET = {".parquet", ".pq", ".geoparquet"}
 JSON_LINES = {".jsonl", ".ndjson"}
 VECTOR = {".geojson", ".gpkg", ".shp", ".fgb", ".kml", ".gml", ".gdb"}
 TABLES = TEXT | EXCEL | PARQUET | JSON_LINES | {".json"}
+NOT_DELIMITED = (TABLES - TEXT) | VECTOR | {".ics"}
 UNFINISHED = {".part", ".partial", ".tmp", ".filepart", ".crdownload"}  # and `~$`, for Excel's lock files
+
+HEAD_BYTES = 1_000_000
 
 # Tables compress 5 to 40 times.
 MAX_EXPANSION = 200
@@ -75,6 +78,10 @@ class Member:
     name: str
     open: Callable[[], Any]  # a context manager of a binary stream
 
+    def head(self) -> bytes:
+        with self.open() as stream:
+            return bytes(stream.read(HEAD_BYTES))
+
 
 def members(path: Path) -> list[Member]:
     if suffix(path.name) != ".zip":
@@ -97,13 +104,26 @@ def reading(label: object) -> Iterator[None]:
         yield
     except (InputError, MemoryError):
         raise
-    except UnicodeError:
-        raise InputError(f'{label} has text in an unexpected encoding. Name it, such as encoding = "cp1252".') from None
+    except UnicodeDecodeError as error:
+        raise _wrong_encoding(str(label), error) from None
     except Exception as error:
         reason = str(error).strip().rstrip(".") or type(error).__name__
         raise InputError(
             f"{label} cannot be read: {reason}. Check that it is whole and of the type that its name says."
         ) from None
+
+
+def _wrong_encoding(label: str, error: UnicodeDecodeError) -> InputError:
+    if error.object.startswith((b"\xff\xfe", b"\xfe\xff")):
+        line = 'encoding = "utf-16"'
+    else:
+        line = 'encoding = "cp1252" (Western Europe and the Americas; others are "cp1250", "gbk" and "shift_jis")'
+    takes_setting = suffix(label) not in {".json", ".geojson", ".ics", *JSON_LINES}
+    return NeedsSettingError(
+        f"{label} is not {'UTF-8' if error.encoding == 'utf-8' else 'in the encoding that its block names'}.",
+        setting=f"Give its block in traffic.toml the line {line}." if takes_setting else "Save it as UTF-8.",
+        change="Send it as UTF-8.",
+    )
 
 
 @contextmanager

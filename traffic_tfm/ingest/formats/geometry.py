@@ -65,7 +65,8 @@ def open_features(path: Path | Features, source: Located, expected: Collection[s
             address = _gdal_address(path)
             layers = gpd.list_layers(address).dropna()["name"]
             if len(layers) > 1 and not source.layer:
-                raise InputError(f"{path} has several layers: {', '.join(layers)}. Set `layer`.")
+                cause = f"{path} has several layers: {', '.join(layers)}."
+                raise NeedsSettingError(cause, "Set `layer`.", likely={"layer": layers.iloc[0]})
             frame = gpd.read_file(address, layer=source.layer or next(iter(layers), None), datetime_as_string=True)
     return [frame_features(str(path), frame)]
 

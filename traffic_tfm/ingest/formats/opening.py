@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from python_calamine import CalamineWorkbook
 
 from traffic_tfm.config import Source
-from traffic_tfm.errors import InputError, suggest
+from traffic_tfm.errors import InputError, NeedsSettingError, suggest
 from traffic_tfm.ingest.formats import files
 from traffic_tfm.ingest.formats.delimited import delimited_tables
 from traffic_tfm.ingest.formats.files import Member, reading
@@ -85,8 +85,11 @@ def _sheets(member: Member, source: Source, wanted: set[str]) -> list[Table]:
     tables = _best_fitting(tables, wanted)
     if len(tables) > 1 and not source.sheet:
         sheets = ", ".join(table.title[0][1] for table in tables)
-        raise InputError(
-            f'{member.label} has several sheets that fit: {sheets}. Set `sheet` to one, or to "*" for all.'
+        are_alike = all(table.columns == tables[0].columns for table in tables)
+        raise NeedsSettingError(
+            f"{member.label} has several sheets that fit: {sheets}.",
+            setting='Set `sheet` to one, or to "*" for all.',
+            likely={"sheet": "*" if are_alike else tables[0].title[0][1]},
         )
     return tables
 

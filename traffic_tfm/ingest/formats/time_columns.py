@@ -43,8 +43,8 @@ def _assemble(parts: list[str], is_hhmm: bool) -> str:
         return f"{date} (no time)"
     am_or_pm = clock.pop() if clock[-1][:1].isalpha() and len(clock) > 1 else ""
     if len(clock) == 2:
-        return f"{date} {clock[0]}:{clock[1]:0>2} {am_or_pm}"
-    return f"{date} {clock[0].zfill(4) if is_hhmm else clock_text(clock[0])} {am_or_pm}"
+        return f"{date} {clock[0]}:{clock[1]:0>2} {am_or_pm}".strip()
+    return f"{date} {clock[0].zfill(4) if is_hhmm else clock_text(clock[0])} {am_or_pm}".strip()
 
 
 def date_text(text: str) -> str:
@@ -73,13 +73,14 @@ def parse_instants(
     zone: str,
     where: str,
     date_order: DateOrder | None = None,
+    time_format: str | None = None,
 ) -> list[pd.DatetimeIndex]:
     """Reads columns of single moments, such as the start and end of roadworks, all in one date order.
 
     Blanks, the year 9999 and a column that is None give NaT. Anything unreadable raises InputError.
     """
     codes, texts = cells.factorize(pd.concat([instant_texts(frame, column) for column in columns]))
-    stamps = parse_stamps(texts, zone, where, date_order, regular=False)
+    stamps = parse_stamps(texts, zone, where, date_order, time_format, regular=False)
     wrong = (np.isnan(stamps.wall) & ~texts.str.lower().isin(cells.BLANKS))[codes]
     if wrong.any():
         column, row = divmod(int(wrong.argmax()), len(frame))

@@ -5,15 +5,17 @@ from collections.abc import Collection
 from itertools import permutations
 
 import numpy as np
+import pandas as pd
 
 from traffic_tfm.errors import some
 from traffic_tfm.ingest.context.weather import COLUMNS, NAMES, split_unit
 from traffic_tfm.ingest.formats import cells
 from traffic_tfm.ingest.formats.tables import plain
+from traffic_tfm.ingest.formats.time_columns import instant_texts
 from traffic_tfm.ingest.proposal.block import Block
 from traffic_tfm.ingest.proposal.names import means, named
 from traffic_tfm.ingest.proposal.sample import Sample
-from traffic_tfm.ingest.proposal.stamps import CLOCK, propose_time
+from traffic_tfm.ingest.proposal.stamps import CLOCK, propose_time, propose_time_format
 
 LENGTH_UNITS = {"m": "m", "meters": "m", "metres": "m", "km": "km", "miles": "mi", "mi": "mi", "ft": "ft", "feet": "ft"}
 WKT_OR_GEOJSON = r"(?is)(SRID=\d+;)?(multi)?(point|linestring)\b.*|\{.*coordinates.*"
@@ -34,6 +36,16 @@ def _set_start_and_end(block: Block, columns: list[str], start_setting: str, end
         _set_column(block, start_setting, starts[0])
         _set_column(block, end_setting, next(iter(ends), None))
     return len(starts) == 1
+
+
+def _propose_format(block: Block, sample: Sample, settings: list[str], regular: bool = False) -> None:
+    """Proposes `time_format` for the columns that the `settings` name, as far as they are known."""
+    texts = pd.Series([], dtype="str")
+    for setting in settings:
+        columns = [sample.table.find(name) for name in np.atleast_1d(block.answers.get(setting, setting)).tolist()]
+        if all(columns):
+            texts = pd.concat([texts, instant_texts(sample.frame, [column for column in columns if column])])
+    propose_time_format(block, pd.Index(texts.unique(), dtype="str"), sample.table.label, "UTC", regular)
 
 
 def propose_geometry(block: Block, sample: Sample) -> bool:
@@ -116,6 +128,7 @@ def propose_weather(block: Block, sample: Sample, own_file: bool) -> bool:
         issued = sample.only_column("issued")
         _set_column(block, "issued", issued)
         propose_time(block, sample, [issued])
+        _propose_format(block, sample, ["time"], regular=True)
         for axis in ("latitude", "longitude"):
             _set_column(block, axis, sample.only_column(axis, exactly=True))
         _set_column(block, "station", next(iter(named(sample.columns, "station", exactly=True)), None))
@@ -163,6 +176,7 @@ def propose_events(block: Block, sample: Sample, is_table: bool) -> None:
             _set_column(block, setting, candidates[0])
         elif not sample.table.find(setting):
             block.ask(setting, "column", f"one of {some(sample.dates or sample.columns, 15)}")
+    _propose_format(block, sample, ["start", "end"])
     for setting in ("direction", "impact"):
         _set_column(block, setting, sample.only_column(setting, exactly=True))
     if is_table and not sample.table.find("segment_id") and not propose_geometry(block, sample):
@@ -172,6 +186,7 @@ def propose_events(block: Block, sample: Sample, is_table: bool) -> None:
 def propose_calendar(block: Block, sample: Sample) -> None:
     if not _set_start_and_end(block, sample.dates, "date", "end"):
         block.ask("date", "column", f"one of {some(sample.dates or sample.columns, 15)}")
+    _propose_format(block, sample, ["date", "end"])
     switches = [c for c in sample.columns if sample.looks_like(c, "(?i)true|false|yes|no|[01]")]
     if len(switches) == 1 and means(switches[0], "holiday", "school"):
         block.set("when", switches[0])

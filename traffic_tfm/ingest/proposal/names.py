@@ -3,22 +3,23 @@
 import re
 from collections.abc import Iterable
 
-from traffic_tfm.ingest.formats.tables import plain
+from traffic_tfm.ingest.formats.tables import name_key, plain
 
 WORDS = {
     "volume": (
         "volumes?|vol|flow|counts?|vehicles|veh|q|debit|intensity|intensidad|intensite|intensiteit|anzahl|fahrzeuge|"
-        "kfz|aforo|verkehrsstarke|antal|aantal|flusso|veicoli"
+        "kfz|aforo|verkehrsstarke|antal|aantal|flusso|veicoli|\\w*(交通量|流量)"
     ),
     "speed": (
-        "speeds?|v|vmed|geschwindigkeit|vitesse|velocidad|velocita|snelheid|hastighed|hastighet|nopeus|kmh|kph|mph"
+        "speeds?|v|vmed|geschwindigkeit|vitesse|velocidad|velocita|snelheid|hastighed|hastighet|nopeus|kmh|kph|mph|"
+        "\\w*速度"
     ),
     "occupancy": "occupancy|occ|occupation|ocupacion|belegung",
     "travel_time": "travel_?time|journey_time|reisezeit|reistijd|temps_de_parcours",
     "not_a_reading": (
         "limit|[pv]?85(th)?|percentile|max|maximum|(lane|detector)_count|reference|wind|historic|"
         "historical|free|freeflow|id|date|type|status|quality|samples|points|"
-        "observed|confidence"
+        "observed|confidence|flag|(veh|vehicle)_(class|no|nr)$"
     ),
     "total": "total|all|gesamt|sum|summe|kfz",
     "time": "time|date|datetime|timestamp|tstamp|stamp|ts|epoch|day|tag|datum|zeit|zeitstempel|fecha|horodate|data",
@@ -30,13 +31,29 @@ WORDS = {
     "day": "day|d|tag|jour|dia",
     "hour": "hour|hr|hh|h|stunde|heure|hora|uur|ora|time|uhrzeit|zeit|interval|period",
     "minute": "minute|min|mm",
-    "id": "id|[a-z]{2,4}id(?<!valid)|nr|zst|identifiant|identificador|tmc|code|kennung|kurzname|nummer|no|number",
+    "id": (
+        "id|[a-z]{2,4}id(?<!valid)|nr|zst|identifiant|identificador|tmc|code|kennung|kurzname|nummer|no|number|"
+        "\\w*(番号|编号)"
+    ),
+    "serial": "no|nr|number|nummer|row|record|index|serial|seq|unnamed|column_1",
     "site": (
         "segment|site|station|sensor|detector|link|arc|mq|counter|location|zahlstelle|zaehlstelle|messstelle|"
-        "scats|cosit|name|road|street"
+        "scats|cosit|name|road|street|intersection|junction|kreuzung"
     ),
     "node": "node|noeud|nd|knoten|row|record|type|class",
     "direction": "direction|dir|richtung|sens|sentido|richting|heading|bound",
+    "detector": "detector|detektor|det|loop",
+    "channel": "channel|approach|arm|leg|movement|kanal",
+    "class": (
+        "((veh|vehicle)_?)?(class|category)|(veh|vehicle)_?type|(fahrzeug)?klasse|fahrzeug(art|typ)|mode|modality"
+    ),
+    "vehicle": (
+        "cars?|trucks?|bus|buses|vans?|lorry|lorries|[hl]gvs?|ogv|heavy|light|motor(cycle|bike)s?|bikes?|bicycles?|"
+        "pkw|lkw|krad|vl|pl"
+    ),
+    "car": "cars?|pkw",
+    "flag": "status|flag|quality|valid",
+    "of_a_vehicle": "axles?|achsen|headway|gap|(veh|vehicle)_(no|nr|number|id|length|class|type)|class",
     "heading": "(north|south|east|west)(bound)?|[nsew]b|(in|out)(bound)?|r[12]",
     "impact": "impact|closure|closure_type|vehicle_impact|sperrung",
     "station": "stations?(_(id|name))?",
@@ -85,15 +102,21 @@ def measure_of(name: str) -> str | None:
         return None
     for measure in ("travel_time", "occupancy", "speed", "volume"):
         if means(name, measure):
-            return measure
-    return "volume" if re.fullmatch(WORDS["total"], plain(name)) else None
+            return None if measure == "speed" and is_bin(name) else measure
+    is_total = re.fullmatch(WORDS["total"], plain(name)) or (means(name, "total") and means(name, "vehicle"))
+    return "volume" if is_total else None
+
+
+def is_bin(name: str) -> bool:
+    """Says whether a column holds the count or share of a range, as `0-10 km/h`, `> 70` and `Speed 30+ (%)` do."""
+    return bool(re.search(r"\d\s*(-|to)\s*\d|[<>]=?\s*\d|\d\+|%", name))
 
 
 def id_rank(name: str) -> int:
     """Scores how much a name sounds like a segment's id, with 0 for not at all."""
     if means(name, "node", "lane", "direction", *WEATHER) or measure_of(name):
         return 0
-    return 2 * means(name, "id") + means(name, "site") + 4 * (plain(name) == "segment_id")
+    return 2 * means(name, "id") + means(name, "site") + 4 * (name_key(name) == "segmentid")
 
 
 def unit_in(name: str, measure: str) -> str | None:

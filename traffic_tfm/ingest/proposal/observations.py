@@ -2,34 +2,43 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from traffic_tfm.config import ObservationSource
-from traffic_tfm.errors import some
+from traffic_tfm.errors import InputError, some
 from traffic_tfm.ingest.formats.tables import plain
 from traffic_tfm.ingest.proposal.block import Block
 from traffic_tfm.ingest.proposal.ids import IdFinder
-from traffic_tfm.ingest.proposal.names import CLOSED, WEATHER, id_rank, means, measure_of, named, unit_in
-from traffic_tfm.ingest.proposal.sample import Sample, sample_of
+from traffic_tfm.ingest.proposal.names import CLOSED, WEATHER, id_rank, is_bin, means, measure_of, named, unit_in
+from traffic_tfm.ingest.proposal.sample import FILE, Sample, sample_of
 from traffic_tfm.ingest.proposal.stamps import propose_time
+from traffic_tfm.ingest.proposal.vehicles import propose_vehicles
 from traffic_tfm.ingest.readings.layouts import expected_columns, is_interval_name
+from traffic_tfm.ingest.readings.titles import labelled_cells, with_title_columns
 from traffic_tfm.presets import PRESETS
 from traffic_tfm.task import MEASURES
 
 ByMeasure = dict[str, list[str]]
 SENTINELS = (255, 999, 9999, 99999, 65535)  # common codes for "no reading"
+FLAGGED_SENSOR = r"(?i)^.+(?=[\W_](status|flag|quality|valid)\W?$)|\d+"
 NOT_READINGS = (*WEATHER, "not_a_reading", "quality", "latitude", "longitude", "hour", "year", "month")
 
 
 def propose_observations(block: Block, paths: list[Path], measure: str | None, segment_ids: Collection[str]) -> Sample:
-    """Fills in `block` from the first file. `segment_ids` are the values that the segments file holds."""
-    sample = sample_of(paths[0])
+    """Fills in `block` from a sample of the files. `segment_ids` are the values that the segments file holds."""
+    sample = sample_of(block, paths)
     if preset := _preset(sample):
         block.set("preset", preset, "a ready-made set of the settings in docs/data.md; any can be overridden here")
         return sample
+    if any(name[:1].isdigit() for name in sample.dates):
+        block.ask("header", _likely_header(sample, measure), "the file has no header: check which column is which")
+        sample = sample_of(block, paths)
+    if not sample.dates:
+        sample = _with_date_from_title(sample)
 
     intervals = [c for c in sample.columns if is_interval_name(c) and sample.is_number_or_blank(c)]
     intervals = intervals if len(intervals) >= 6 else []
@@ -37,33 +46,63 @@ def propose_observations(block: Block, paths: list[Path], measure: str | None, s
     ends_with_day = bool(time) and time[-1] in (*sample.dates, sample.only_column("day", exactly=True))
     if intervals and ends_with_day and not sample.has_clock(time[0]):
         _set_wide_layout(block, "column-per-interval", measure, intervals)
-        IdFinder(sample, paths, time, intervals, segment_ids).propose(block)
+        IdFinder(sample, time, intervals, segment_ids).propose(block)
         return sample
 
     numeric = [c for c in sample.columns if c not in (*time, *sample.dates) and sample.is_number_or_blank(c)]
-    readings = [c for c in numeric if measure_of(c) or not (means(c, *NOT_READINGS) or _is_site_id(sample, c))]
+    numeric = [c for c in numeric if not sample.is_serial(c) and not (means(c, "speed") and is_bin(c))]
+    readings = [c for c in numeric if measure_of(c) or not (means(c, *NOT_READINGS) or _is_site_id(sample, c, time))]
     by_measure: ByMeasure = {m: [c for c in readings if measure_of(c) == m] for m in MEASURES}
-    if time and _is_column_per_segment(sample, time, readings, by_measure):
+    if time and not by_measure["volume"] and propose_vehicles(block, sample, time):
+        by_measure = {"speed": by_measure["speed"]}
+        used = _propose_measures(block, sample, by_measure, [], "speed" if measure == "speed" else None)
+    elif time and (segments := _segment_columns(sample, time, readings, by_measure)):
         measure = measure or next((m for m in MEASURES if by_measure[m]), None)
-        readings = by_measure.get(measure or "") or readings
-        _set_wide_layout(block, "column-per-segment", measure, readings)
-        sites = [c for c in sample.columns if c not in readings and _is_site_id(sample, c)]
-        site = sorted(sites, key=id_rank, reverse=True)[:1]
-        block.set("segment_id", site, "each segment is named by this id and its column")
-        block.set("ignore", [c for c in sample.columns if c not in (*time, *readings, *site)])
+        segments = [c for c in segments if measure_of(c) == measure] or segments
+        _propose_column_per_segment(block, IdFinder(sample, time, segments, segment_ids), measure)
+        if len(by_measure["volume"]) == 1 and not named(segments, "heading"):
+            total = by_measure["volume"][0]
+            block.ask("layout", "column-per-segment", f"if these are roads or directions: {some(segments)}")
+            block.ask("measure", measure, f'if they are parts of one count, set volume = "{total}" and `site` instead')
+            block.ask("ignore", block.settings.get("ignore", []), "")
         return sample
-
-    used = _propose_measures(block, sample, by_measure, [c for c in readings if not id_rank(c)], measure)
-    IdFinder(sample, paths, time, list(dict.fromkeys(chain(used, *by_measure.values()))), segment_ids).propose(block)
+    else:
+        used = _propose_measures(block, sample, by_measure, [c for c in readings if not id_rank(c)], measure)
+    IdFinder(sample, time, list(dict.fromkeys(chain(used, *by_measure.values()))), segment_ids).propose(block)
     _propose_flags(block, sample, used)
     return sample
 
 
-def _is_site_id(sample: Sample, column: str) -> bool:
+def _likely_header(sample: Sample, measure: str | None) -> list[str]:
+    """Names the first date `time`, the number that varies most after the measure, and the first that repeats an id."""
+    names = {sample.dates[0]: "time"}
+    others = [c for c in sample.columns if c not in sample.dates and not sample.looks_like(c, r"\d\d?:\d\d.*")]
+    changes = {c: np.diff(sample.numbers(c)) for c in others if sample.is_number(c)}
+    if changes:
+        names[max(changes, key=lambda c: len(np.unique(changes[c])))] = measure or "volume"
+    repeating = [c for c in others if c not in names and sample.frame[c].duplicated().mean() > 0.5]
+    names |= dict.fromkeys(repeating[:1], "segment_id")
+    return [names.get(column, f"field {place}") for place, column in enumerate(sample.columns, 1)]
+
+
+def _with_date_from_title(sample: Sample) -> Sample:
+    """Adds the labelled cells above the header that hold a date, as columns named `{label}`."""
+    labels = [f"{{{label}}}" for label in named(labelled_cells(sample.table), "time") if not means(label, "end")]
+    with suppress(InputError):
+        return Sample([with_title_columns(table, labels) for table in sample.tables])
+    return sample
+
+
+def _is_site_id(sample: Sample, column: str, time: list[str]) -> bool:
     """Says whether a column is named like an id, and holds text or else few numbers, each on many rows."""
-    if not id_rank(column):
-        return False
-    return not sample.is_number(column) or len(sample.distinct(column)) <= max(len(sample.frame) / 20, 1)
+    if not id_rank(column) or not sample.is_number(column):
+        return bool(id_rank(column))
+    is_few = len(sample.distinct(column)) <= max(len(sample.frame) / 20, sample.frame[FILE].nunique())
+    return is_few and (sample.runs_in_blocks(column) or not _has_row_per_time(sample, time))
+
+
+def _has_row_per_time(sample: Sample, time: list[str]) -> bool:
+    return bool(sample.frame.duplicated([FILE, *time]).mean() < 0.2)
 
 
 def _preset(sample: Sample) -> str | None:
@@ -77,11 +116,27 @@ def _preset(sample: Sample) -> str | None:
     return None
 
 
-def _is_column_per_segment(sample: Sample, time: list[str], columns: list[str], by_measure: ByMeasure) -> bool:
+def _segment_columns(sample: Sample, time: list[str], columns: list[str], by_measure: ByMeasure) -> list[str]:
+    """Returns the columns that are segments, without their total. The result is empty if rows name the segments."""
     if any(plain(c) in MEASURES for c in columns) or named(columns, "lane") or sum(map(bool, by_measure.values())) > 1:
-        return False
-    unnamed = not any(by_measure.values()) and sample.frame.duplicated(time).mean() < 0.2
-    return len(named(columns, "heading")) > 1 or (len(columns) > 1 and unnamed)
+        return []
+    parts = [c for c in columns if c not in named(columns, "total", exactly=True)]
+    are_kinds = all(means(c, "vehicle", "class") or is_bin(c) for c in parts) and parts != columns
+    are_places = not any(map(measure_of, parts)) and not are_kinds and _has_row_per_time(sample, time)
+    return parts if len(named(parts, "heading")) > 1 or (len(parts) > 1 and are_places) else []
+
+
+def _propose_column_per_segment(block: Block, ids: IdFinder, measure: str | None) -> None:
+    sample, segments = ids.sample, ids.readings
+    _set_wide_layout(block, "column-per-segment", measure, segments)
+    sites = [c for c in sample.columns if c not in (*ids.time, *segments) and _is_site_id(sample, c, ids.time)]
+    site = sorted(sites, key=id_rank, reverse=True)[:1]
+    block.set("segment_id", site, "each segment is named by this id and its column")
+    ids.propose_site(block, site, is_needed=False)
+    ignored = [c for c in sample.columns if c not in {*ids.time, *segments, *site}]
+    # Other files name their flags after their own sensors, so `501-status` stands for `*-status`.
+    flags = [re.sub(FLAGGED_SENSOR, "*", c) if means(c, "flag") else c for c in ignored]
+    block.set("ignore", list(dict.fromkeys(flags)))
 
 
 def _set_wide_layout(block: Block, layout: str, measure: str | None, columns: list[str]) -> None:
@@ -101,7 +156,7 @@ def _propose_measures(
         chosen[wanted] = numeric
     decided = {m: columns for m, columns in chosen.items() if columns}
     is_tidy = all([plain(c) for c in columns] == [m] for m, columns in decided.items())
-    if not is_tidy:
+    if not is_tidy or "layout" in block.answers:
         for measure, columns in decided.items():
             block.set(measure, columns, "lanes, taken together" if len(columns) > 1 else "")
 
@@ -112,13 +167,18 @@ def _propose_measures(
     if "volume" in decided and "volume" not in units and plain(decided["volume"][0]).startswith("intensi"):
         block.hint("units", units | {"volume": "vehicles/h"}, "if this is a rate; it is taken as a count")
 
-    needed = wanted or (None if decided else next(iter(chosen), "volume"))
+    counts_rows = block.answers.get("layout") == "row-per-vehicle"
+    needed = wanted or (None if decided or counts_rows else next(iter(chosen), "volume"))
     if needed:
         chosen.setdefault(needed, [])
+    percentiles = [c for c in named(sample.columns, "speed") if re.search("85", c) and not is_bin(c)]
+    if percentiles and not by_measure["speed"]:
+        by_measure = by_measure | {"speed": percentiles}
+        chosen.setdefault("speed", [])
     for measure in chosen:
         if measure not in decided:
             options = by_measure[measure] or numeric or sample.columns
-            guess = next(iter(by_measure[measure]), "column")
+            guess = next(iter(named(by_measure[measure], "car") or by_measure[measure]), "column")
             write = block.ask if measure == needed else block.hint
             write(measure, guess, f"which column holds the {measure}? {some(options, 15)}")
     return [column for columns in decided.values() for column in columns]

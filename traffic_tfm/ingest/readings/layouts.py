@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from traffic_tfm.config import ObservationSource
+from traffic_tfm.config import DAILY_TOTALS, ObservationSource
 from traffic_tfm.errors import InputError, NeedsSettingError, some
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats import cells, times
@@ -19,8 +18,10 @@ from traffic_tfm.ingest.formats.cells import Coded
 from traffic_tfm.ingest.formats.opening import open_tables
 from traffic_tfm.ingest.formats.tables import OVERFLOW, Table, plain
 from traffic_tfm.ingest.formats.time_columns import clock_text, date_text, stamp_texts
+from traffic_tfm.ingest.readings.titles import filled_in, is_template, with_title_columns
+from traffic_tfm.ingest.readings.unread import narrowed_constants, row_counter
+from traffic_tfm.instants import as_times
 from traffic_tfm.prefetch import prefetched
-from traffic_tfm.presets import OTHER_SITE_LABELS
 from traffic_tfm.task import DAY_S, MEASURES, Measure, format_duration
 
 TOO_MANY_CELLS = "more cells than the header"
@@ -39,7 +40,8 @@ class RawRows:
 
 def expected_columns(source: ObservationSource) -> list[str]:
     measures = [name for names in source.measure_columns.values() for name in names] or list(MEASURES)
-    return [*source.time, *(source.segment_id or ["segment_id"]), *measures]
+    time = [name for name in source.time if not is_template(name)]
+    return [*time, *(source.segment_id or ["segment_id"]), *measures]
 
 
 def open_readings(path: Path, source: ObservationSource) -> list[Table]:
@@ -59,7 +61,7 @@ class Layout:
     """A source's settings, matched to one table's columns. A column that the table lacks raises InputError."""
 
     def __init__(self, table: Table, source: ObservationSource, step_s: int, findings: Findings) -> None:
-        self.table = table
+        self.table = table = with_title_columns(table, source.time)
         self.source = source
         self.findings = findings
         self.time = [table.column(name, "time") for name in source.time]
@@ -69,7 +71,7 @@ class Layout:
         self._lane = table.column(source.lane, "lane") if source.lane else None
         self._quality = table.column(source.quality.column, "quality") if source.quality else None
         self._status = table.column(source.status.column, "status") if source.status else None
-        self._site = _site_name(source.site, table) if source.site is not None else ""
+        self._site = filled_in(source.site, table) if source.site is not None else ""
         self._clocks: list[str] = []  # by column, where each interval has one
         self.stamps = source.stamps
         self.constants: dict[str, str] = {}  # the columns that no setting reads and that hold one value, with it
@@ -83,13 +85,36 @@ class Layout:
             if source.layout == "column-per-interval":
                 self._clocks, are_starts = _interval_clocks(self.measures[source.measure], step_s, table.label)
                 self.stamps = "start" if are_starts else source.stamps
+        is_tidy = source.layout == "long" and not source.measure_columns
+        self._closed_column = table.find("closed") if is_tidy and not self._status else None
+
+    @property
+    def unread(self) -> list[str]:
+        """The columns that no setting reads."""
+        read = {*self.time, *self._ids, self._lane, self._quality, self._status, self._closed_column}
+        read.update(*self.measures.values())
+        return [column for column in self.table.columns if column not in read]
 
     def parse_stamps(self, texts: "pd.Index[str]", zone: str) -> times.Stamps:
         """Reads the distinct stamps that `rows` gave."""
-        return times.parse_stamps(texts, zone, self.table.label, self.source.date_order)
+        stamps = self._parsed(texts, zone)
+        days = stamps.wall[~np.isnan(stamps.wall)]
+        if len(days) > 2 and not (days % DAY_S).any() and not texts.str.contains(r"[:T]|\s\d\d?$|^\d{9}").any():
+            raise NeedsSettingError(
+                f"{self.table.label} has dates without a clock. {DAILY_TOTALS}",
+                setting="If the hour has its own column, add it to `time`.",
+            )
+        return stamps
+
+    def _parsed(self, texts: "pd.Index[str]", zone: str) -> times.Stamps:
+        return times.parse_stamps(texts, zone, self.table.label, self.source.date_order, self.source.time_format)
 
     def rows(self) -> Iterator[RawRows]:
         """Yields the table chunk by chunk. Rows with too many cells, or that fail `quality`, are rejected."""
+        unread = self.unread
+        if unmentioned := [column for column in unread if not _is_listed(column, self.source.ignore)]:
+            self.findings.note(f"These columns beside the readings are not stored with them: {some(unmentioned, 15)}.")
+        values_so_far = dict.fromkeys(unread, "")
         for chunk in prefetched(self.table.chunks()):
             if OVERFLOW in chunk and chunk[OVERFLOW].any():
                 too_long = chunk[chunk[OVERFLOW]]
@@ -97,8 +122,21 @@ class Layout:
                 self.findings.reject(self.table.label, too_long.index, "", first_cells, TOO_MANY_CELLS)
                 chunk = chunk[~chunk[OVERFLOW]]
             chunk = self._passing_quality(chunk)
+            values_so_far = narrowed_constants(values_so_far, chunk)
+            self.constants = {column: value for column, value in values_so_far.items() if value}
             if len(chunk):
-                yield self._wide_rows(chunk) if self.source.is_wide else self._long_rows(chunk)
+                rows = self._wide_rows(chunk) if self.source.is_wide else self._long_rows(chunk)
+                yield self._past_midnight(rows) if is_template(self.time[0]) and not self._clocks else rows
+
+    def _past_midnight(self, rows: RawRows) -> RawRows:
+        """Under one date in the title, a series reaches the next day each time that its clock falls back."""
+        codes, texts = rows.stamp
+        wall = pd.Series(self._parsed(texts, "UTC").wall[codes])
+        series = [rows.segment.codes, *([rows.lane.codes] if rows.lane else [])]
+        falls_back = wall.groupby(series).ffill().groupby(series).diff() < -DAY_S / 2
+        days_later = falls_back.groupby(series).cumsum()
+        moved = as_times(wall + days_later * DAY_S).strftime("%Y-%m-%d %H:%M:%S")
+        return replace(rows, stamp=cells.factorize(pd.Series(texts[codes]).mask(days_later > 0, pd.Series(moved))))
 
     def _named_columns(self) -> dict[Measure, list[str]]:
         named = self.source.measure_columns
@@ -117,13 +155,10 @@ class Layout:
         return columns
 
     def _wide_columns(self) -> list[str]:
-        def listed(name: str, patterns: list[str]) -> bool:
-            return any(plain(name) == plain(p) or fnmatchcase(name.lower(), p.lower()) for p in patterns)
-
         used = {*self.time, *self._ids, self._lane, self._quality, self._status}
-        columns = [c for c in self.table.columns if c not in used and not listed(c, self.source.ignore)]
+        columns = [c for c in self.table.columns if c not in used and not _is_listed(c, self.source.ignore)]
         if self.source.columns:
-            columns = [c for c in columns if listed(c, self.source.columns)]
+            columns = [c for c in columns if _is_listed(c, self.source.columns)]
         elif self.source.layout == "column-per-interval":
             columns = [c for c in columns if is_interval_name(c)]
         if not columns:
@@ -169,6 +204,8 @@ class Layout:
         width = len(columns)
         rows = chunk.index.to_numpy().repeat(width)
         values = self._numbers(pd.Series(chunk[columns].to_numpy().ravel(), rows), some(columns, 2), measure)
+        if self.source.layout == "column-per-segment" and not self.source.columns:
+            self._check_for_row_numbers(values.reshape(-1, width), columns)
 
         def repeated(coded: Coded) -> Coded:
             return Coded(coded.codes.repeat(width), coded.texts)
@@ -193,6 +230,16 @@ class Layout:
         lane = repeated(cells.factorize(chunk[self._lane])) if self._lane else None
         return RawRows(rows, segment, stamp, lane, {measure: [values], **self._closed(chunk, width)})
 
+    def _check_for_row_numbers(self, values: Values, columns: list[str]) -> None:
+        place = row_counter(values)
+        if place is not None:
+            raise NeedsSettingError(
+                f"{self.table.label}: column {columns[place]!r} rises by one in each row, so it counts the rows.",
+                setting="Add it to `ignore`. If it is a segment, list the segments under `columns`.",
+                change="Remove that column.",
+                likely={"ignore": [*self.source.ignore, columns[place]]},
+            )
+
     def _segments(self, chunk: pd.DataFrame) -> Coded:
         if not self._ids:
             return Coded(np.zeros(len(chunk), np.intp), pd.Index([self._site]))
@@ -204,8 +251,7 @@ class Layout:
     def _closed(self, chunk: pd.DataFrame, width: int) -> dict[str, list[Values]]:
         if self.source.status and self._status:
             return {"closed": [_is_one_of(chunk[self._status], self.source.status.closed).astype(float).repeat(width)]}
-        is_tidy = self.source.layout == "long" and not self.source.measure_columns
-        column = self.table.find("closed") if is_tidy else None
+        column = self._closed_column
         return {"closed": [_is_one_of(chunk[column], ["1", "true", "yes"]).astype(float)]} if column else {}
 
 
@@ -214,31 +260,8 @@ def _is_one_of(column: cells.Column, wanted: list[str]) -> NDArray[np.bool_]:
     return np.asarray(texts.str.lower().str.replace(r"\.0$", "", regex=True).isin([w.lower() for w in wanted]))[codes]
 
 
-def _site_name(template: str, table: Table) -> str:
-    """Fills in `{file}`, `{sheet}`, or the `{label}` of a cell above the header."""
-
-    def fill(match: re.Match[str]) -> str:
-        label = match[1]
-        if label == "file":
-            return re.sub(r"\.[a-z]+(\.gz)?$", "", table.name, flags=re.IGNORECASE)
-        for candidate in [label, *OTHER_SITE_LABELS.get(label, [])]:
-            if value := _title_value(table, candidate):
-                return value
-        raise InputError(f'{table.label} has no {label!r} above its header. Name the site, such as site = "M25".')
-
-    return re.sub(r"\{([^{}]+)\}", fill, template)
-
-
-def _title_value(table: Table, label: str) -> str | None:
-    """Finds a label in the title rows. Its value is beside it in a row of two cells, and otherwise below it."""
-    for row, below in pairwise([*table.title, []]):
-        for place, cell in enumerate(row):
-            if plain(cell) == plain(label):
-                is_pair = place == 0 and sum(map(bool, row)) == 2
-                value = row[1:2] if is_pair else below[place : place + 1]
-                if any(value):
-                    return value[0]
-    return None
+def _is_listed(name: str, patterns: list[str]) -> bool:
+    return any(plain(name) == plain(p) or fnmatchcase(name.lower(), p.lower()) for p in patterns)
 
 
 def is_interval_name(name: str) -> bool:

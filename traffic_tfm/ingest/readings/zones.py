@@ -38,17 +38,17 @@ def zones_in_project(root: Path, config: Config, source: ObservationSource, path
     for segments in config.segments:
         for path in source_files(root, config, segments, LOCATED):
             zones |= _zones_in_file(path, segments)
-    return zones | zones_in_downloads(paths)
+    return zones | zones_in_downloads(paths, source.encoding)
 
 
-def zones_in_downloads(paths: list[Path]) -> dict[str, str]:
+def zones_in_downloads(paths: list[Path], encoding: str | None) -> dict[str, str]:
     """Returns the zones by segment id, from each TMC_Identification.csv that lies beside `paths` or inside them."""
     folders = sorted({path.parent for path in paths})
     beside = [path for folder in folders for path in sorted(folder.iterdir()) if ZONES_FILE.fullmatch(path.name)]
     archives = [path for path in paths if path.suffix.lower() == ".zip" and path.stat().st_size]
     zones: dict[str, str] = {}
     for path in beside + archives:
-        zones |= _zones_in_file(path, SegmentSource())
+        zones |= _zones_in_file(path, SegmentSource(encoding=encoding))
     return zones
 
 

@@ -1,0 +1,63 @@
+"""Takes a site or a date from outside a table's columns: from a labelled cell above the header, or the file's name."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+import pandas as pd
+
+from traffic_tfm.errors import InputError
+from traffic_tfm.ingest.formats.tables import Table, plain, without_blank_rows
+from traffic_tfm.presets import OTHER_SITE_LABELS
+
+_LABEL = r"\{([^{}]+)\}"
+
+
+def is_template(name: str) -> bool:
+    return bool(re.fullmatch(_LABEL, name))
+
+
+def labelled_cells(table: Table) -> dict[str, str]:
+    """Returns the title's values by label. A value follows its label's colon, or lies beside the label or below it."""
+    values: dict[str, str] = {}
+    for row, below in pairwise([*table.title, []]):
+        for place, cell in enumerate(row):
+            label, _, value = cell.partition(": ")
+            is_pair = place == 0 and sum(map(bool, row)) == 2
+            beside = "".join(row[place + 1 : place + 2])
+            if not value and (is_pair or (cell.endswith(":") and beside and not beside.endswith(":"))):
+                value = beside
+            if value := value.strip() or "".join(below[place : place + 1] if not is_pair else []):
+                values.setdefault(label.rstrip(": "), value)
+    return values
+
+
+def filled_in(template: str, table: Table) -> str:
+    """Fills in `{file}`, `{sheet}`, or the `{label}` of a cell above the header."""
+
+    def fill(match: re.Match[str]) -> str:
+        label = match[1]
+        if label == "file":
+            return re.sub(r"\.[a-z]+(\.gz)?$", "", table.name, flags=re.IGNORECASE)
+        for wanted in [label, *OTHER_SITE_LABELS.get(label, [])]:
+            for found, value in labelled_cells(table).items():
+                if plain(found) == plain(wanted):
+                    return value
+        raise InputError(
+            f"{table.label} has no {label!r} above its header. Correct the label in traffic.toml, "
+            'or name the site, such as site = "M25".'
+        )
+
+    return re.sub(_LABEL, fill, template)
+
+
+def with_title_columns(table: Table, names: list[str]) -> Table:
+    """Adds a column for each of the names that is a `{label}`, with the label's value in every row that has cells."""
+    values = {name: filled_in(name, table) for name in names if is_template(name) and name not in table.columns}
+
+    def chunks() -> Iterator[pd.DataFrame]:
+        for chunk in table.chunks():
+            yield chunk.loc[without_blank_rows(chunk[table.columns]).index].assign(**values)
+
+    return replace(table, columns=[*table.columns, *values], _chunks=chunks) if values else table
