@@ -1,14 +1,18 @@
 """The usual spellings of a date, and the rule for the order of its numbers."""
 
 import re
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
 from traffic_tfm.config import DateOrder
 from traffic_tfm.errors import InputError, NeedsSettingError
-from traffic_tfm.instants import Seconds, as_seconds
+from traffic_tfm.instants import Seconds
 from traffic_tfm.task import DAY_S
+
+EPOCH = np.datetime64("1970-01-01")
+MAX_S = 230 * 365 * DAY_S  # from 1970; a date beyond that is mistyped
 
 _MONTH = r"[a-zà-ÿ]{3,}\.?"
 DATE = (
@@ -37,8 +41,8 @@ def with_formats(texts: "pd.Index[str]", formats: list[str]) -> Seconds:
         unread = np.isnan(seconds)
         if unread.any():
             times = pd.to_datetime(texts[unread], format=time_format, errors="coerce", utc=True, cache=False)
-            seconds[unread] = as_seconds(times.where((times.year >= 1700) & (times.year <= 2200)).round("s"))
-    return seconds
+            seconds[unread] = np.round((times.tz_localize(None).to_numpy() - EPOCH) / np.timedelta64(1, "s"))
+    return np.where(np.abs(seconds) < MAX_S, seconds, np.nan)
 
 
 def has_consecutive_days(seconds: Seconds) -> bool:
@@ -46,17 +50,21 @@ def has_consecutive_days(seconds: Seconds) -> bool:
 
 
 def parse_dates(
-    column: "pd.Series[str]", where: str, given: DateOrder | None, regular: bool
+    dates: list[str], where: str, given: DateOrder | None, regular: bool
 ) -> tuple[Seconds, DateOrder | None]:
     """Returns the midnight that starts each date, and the date order if it mattered."""
-    codes, dates = pd.factorize(column)
-    words = pd.Index([_as_words(date) for date in dates], dtype="str")
-    certain = with_formats(words, FORMATS[None])
-    if not np.isnan(certain[dates != ""]).any():
-        return certain[codes], None
-    days = {order: np.fmin(certain, with_formats(words, formats)) for order, formats in FORMATS.items() if order}
-    order = _date_order(days, dates, where, given, regular)
-    return days[order or "day-first"][codes], order
+    words = tuple(map(_as_words, dates))
+    certain = _midnights(words, None)
+    if np.isfinite(certain).sum() == sum(map(bool, dates)):
+        return certain, None
+    days = {order: np.fmin(certain, _midnights(words, order)) for order in FORMATS if order}
+    order = _date_order(days, np.array(dates, object), where, given, regular)
+    return days[order or "day-first"], order
+
+
+@lru_cache(maxsize=16)  # a feed's many small files hold the same dates
+def _midnights(words: tuple[str, ...], order: DateOrder | None) -> Seconds:
+    return with_formats(pd.Index(words, dtype="str"), FORMATS[order])
 
 
 def _as_words(date: str) -> str:
@@ -69,12 +77,12 @@ def _as_words(date: str) -> str:
 
 
 def _date_order(
-    days: dict[DateOrder, Seconds], dates: "pd.Index[str]", where: str, given: DateOrder | None, regular: bool
+    days: dict[DateOrder, Seconds], dates: np.ndarray, where: str, given: DateOrder | None, regular: bool
 ) -> DateOrder | None:
     """Takes the given order, or the only one that reads all dates or that makes a series' days consecutive."""
     consecutive = [order for order in days if has_consecutive_days(days[order])]
     exists = ~np.isnan(days["day-first"]) | ~np.isnan(days["month-first"])
-    if not given and consecutive == ["year-first"] and (regular or not exists.any()):
+    if consecutive == ["year-first"] and ((regular and not given) or not exists.any()):
         return "year-first"
     unreadable = {order: dates[exists & np.isnan(days[order])] for order in days}
     if given and len(unreadable[given]):
@@ -82,16 +90,16 @@ def _date_order(
             f"{where}: {unreadable[given][0]!r} is not {given}, as the settings say. Correct `time_format` or "
             "`date_order`, or give this file a block with its own."
         )
-    possible = [order for order in days if order != "year-first" and unreadable[order].empty]
+    possible = [order for order in days if order != "year-first" and not len(unreadable[order])]
     doubtful = dates[exists & (days["day-first"] != days["month-first"])]
-    if given or doubtful.empty:
+    if given or not len(doubtful):
         return given
     if not possible:
         raise InputError(
             f"{where} mixes day-first and month-first dates, such as {unreadable['month-first'][0]!r} and "
             f"{unreadable['day-first'][0]!r}. Export it again in one order."
         )
-    if len(possible) == 1 or doubtful.str.contains(".", regex=False).all():
+    if len(possible) == 1 or all("." in date for date in doubtful):
         return possible[0]
     if regular and len(likely := [order for order in possible if order in consecutive]) == 1:
         return likely[0]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from traffic_tfm.config import DateOrder, date_order_of
 from traffic_tfm.ingest.formats.dates import DATE, parse_dates, with_formats
@@ -22,7 +23,10 @@ _STAMP = (
     r"\s*(?:h|uhr)?\s*(?P<half>[ap])?(?:\.?m\.?)?)?"
     r"\s*(?P<zone>[a-z]{1,5})?\s*(?:(?P<sign>[-+])(?P<zone_hours>\d{1,2}?):?(?P<zone_minutes>\d{2})?)?\s*$"
 )
+_ISO = ["%Y-%m-%d %H:%M:%S", "%Y-%m-%d %H:%M"]
 _ONLY_DIGITS = r"^((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)((?:\d\d){1,3})$"  # a date and a clock, as in 202503310800
+
+Parts = dict[str, pa.Array]
 
 
 @dataclass(frozen=True)
@@ -46,51 +50,60 @@ def parse_stamps(
     A stamp that `time_format` does not fit is read as it would be without it, but in the format's date order.
     `regular` says that the stamps are a series. `zone` only tells which abbreviations, such as CEST, are understood.
     """
-    wall = with_formats(texts, [time_format] if time_format else [])
+    wall = with_formats(texts, [time_format] if time_format else _ISO)
     offset = np.full(len(texts), 0.0 if re.search("%[zZ]", time_format or "") else np.nan)
     clock = wall % DAY_S
-    others = np.isnan(wall)
+    others = np.isnan(wall) & (texts != "")
     order = None
     if others.any():
         parts = _split(texts[others])
-        days, order = parse_dates(parts["date"], where, date_order_of(time_format) or date_order, regular)
+        dates = parts["date"].dictionary_encode()
+        days, order = parse_dates(
+            dates.dictionary.to_pylist(), where, date_order_of(time_format) or date_order, regular
+        )
         clock[others] = _clocks(parts)
         offset[others] = _offsets(parts, zone)
-        has_unknown_zone = (parts["zone"] != "") & np.isnan(offset[others])
-        wall[others] = np.where(has_unknown_zone, np.nan, days + clock[others])
+        has_unknown_zone = ~_is(parts["zone"], "") & np.isnan(offset[others])
+        wall[others] = np.where(has_unknown_zone, np.nan, days[dates.indices] + clock[others])
     ends_interval = _end_intervals(clock[~np.isnan(wall)])
     _fill_in_numeric_stamps(texts, wall, offset)
     return Stamps(wall, offset, order, ends_interval)
 
 
-def _split(texts: "pd.Index[str]") -> pd.DataFrame:
-    """Returns a column for each named part of a stamp. A part that a stamp lacks is empty."""
-    tidied = texts.astype("str").str.lower().str.replace("[\u202f\xa0]", " ", regex=True)
-    parts = pc.extract_regex(pc.replace_substring_regex(pa.array(tidied), _ONLY_DIGITS, r"\1 \2"), _STAMP)
-    return pa.table({part.name: pc.struct_field(parts, part.name).fill_null("") for part in parts.type}).to_pandas()
+def _split(texts: "pd.Index[str]") -> Parts:
+    """Returns each named part of the stamps. A part that a stamp lacks is empty."""
+    tidied = pc.replace_substring_regex(pc.utf8_lower(pa.array(texts.tolist(), pa.string())), "[\u202f\xa0]", " ")
+    parts = pc.extract_regex(pc.replace_substring_regex(tidied, _ONLY_DIGITS, r"\1 \2"), _STAMP)
+    return {part.name: pc.struct_field(parts, part.name).fill_null("") for part in parts.type}
 
 
-def _number(digits: "pd.Series[str]") -> Seconds:
-    return np.asarray(pa.array(("0" + digits).str.replace(",", ".")).cast(pa.float64()))
+def _is(part: pa.Array, text: str) -> NDArray[np.bool_]:
+    return np.asarray(pc.equal(part, text))
 
 
-def _clocks(parts: pd.DataFrame) -> Seconds:
+def _number(digits: pa.Array) -> Seconds:
+    """An absent part is 0."""
+    return np.asarray(pc.replace_substring(pc.ascii_lpad(digits, 1, "0"), ",", ".").cast(pa.float64()))
+
+
+def _clocks(parts: Parts) -> Seconds:
     """Returns the seconds since midnight. Clocks that run on through 24:00 reach into the next day."""
     hour, minute, second = (_number(parts[name]) for name in ("hour", "minute", "second"))
-    hour = np.where(parts["half"] == "", hour, hour % 12 + 12 * (parts["half"] == "p"))
+    hour = np.where(_is(parts["half"], ""), hour, hour % 12 + 12 * _is(parts["half"], "p"))
     clock = hour * HOUR_S + minute * 60 + np.round(second)
-    runs_on = (parts["minute"][hour == 24] != "").any()  # a lone 28:00 is a slip of the hand
+    runs_on = ((hour == 24) & ~_is(parts["minute"], "")).any()  # a lone 28:00 is a slip of the hand
     is_possible = (minute < 60) & (second < 61) & (clock <= (2 * DAY_S if runs_on else DAY_S))
     return np.where(is_possible, clock, np.nan)
 
 
-def _offsets(parts: pd.DataFrame, zone: str) -> Seconds:
+def _offsets(parts: Parts, zone: str) -> Seconds:
     """Reads numeric offsets, and UTC's and the zone's abbreviations. Others, such as CST, mean several things."""
     seasons = [datetime(2024, month, 15, tzinfo=ZoneInfo(zone)) for month in (1, 7)]
     by_name = {str(day.tzname()).lower(): (day.utcoffset() or timedelta()).total_seconds() for day in seasons}
-    named = parts["zone"].map(by_name | {"z": 0, "utc": 0, "gmt": 0}).to_numpy(np.float64)
+    by_name |= {"z": 0, "utc": 0, "gmt": 0}
+    named = np.select([_is(parts["zone"], name) for name in by_name], list(by_name.values()), np.nan)
     size = _number(parts["zone_hours"]) * HOUR_S + _number(parts["zone_minutes"]) * 60
-    return np.select([parts["sign"] == "+", parts["sign"] == "-"], [size, -size], named)
+    return np.select([_is(parts["sign"], "+"), _is(parts["sign"], "-")], [size, -size], named)
 
 
 def _end_intervals(clocks: Seconds) -> bool:

@@ -34,7 +34,7 @@ def propose_observations(block: Block, paths: list[Path], measure: str | None, s
     if preset := _preset(sample):
         block.set("preset", preset, "a ready-made set of the settings in docs/data.md; any can be overridden here")
         return sample
-    if any(name[:1].isdigit() for name in sample.dates):
+    if sample.dates_in_header:
         block.ask("header", _likely_header(sample, measure), "the file has no header: check which column is which")
         sample = sample_of(block, paths)
     if not sample.dates:
@@ -75,8 +75,10 @@ def propose_observations(block: Block, paths: list[Path], measure: str | None, s
 
 def _likely_header(sample: Sample, measure: str | None) -> list[str]:
     """Names the first date `time`, the number that varies most after the measure, and the first that repeats an id."""
-    names = {sample.dates[0]: "time"}
-    others = [c for c in sample.columns if c not in sample.dates and not sample.looks_like(c, r"\d\d?:\d\d.*")]
+    names = {sample.dates_in_header[0]: "time"}
+    others = [
+        c for c in sample.columns if c not in sample.dates_in_header and not sample.looks_like(c, r"\d\d?:\d\d.*")
+    ]
     changes = {c: np.diff(sample.numbers(c)) for c in others if sample.is_number(c)}
     if changes:
         names[max(changes, key=lambda c: len(np.unique(changes[c])))] = measure or "volume"

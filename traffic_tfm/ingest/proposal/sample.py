@@ -21,7 +21,8 @@ from traffic_tfm.task import DAY_S
 
 MAX_FILES = 32
 MAX_BYTES = 48_000_000  # of text; it makes the sample of large files smaller
-MAX_ROWS = 400_000
+MAX_READINGS = 300_000
+WIDE_COLUMNS = 60  # a table with more has a reading in each
 FILE = "\0file"  # the column that numbers a sample's tables
 NO_SETTINGS = Source()
 # Helps to tell the header from a title above it.
@@ -51,7 +52,9 @@ def heads(tables: list[Table]) -> list[Table]:
     """Cuts tables down to their first rows, which are then in memory. A later table that is damaged is left out."""
 
     def head(table: Table) -> Table:
-        chunks = [chunk.iloc[: MAX_ROWS // len(tables)] for chunk in islice(table.chunks(), 1)]
+        readings_per_row = len(table.columns) if len(table.columns) > WIDE_COLUMNS else 1
+        rows = max(MAX_READINGS // len(tables) // readings_per_row, 100)
+        chunks = [chunk.iloc[:rows] for chunk in islice(table.chunks(), 1)]
         return replace(table, _chunks=partial(iter, chunks))
 
     tables = tables[:MAX_FILES]
@@ -116,6 +119,8 @@ class Sample:
         return bool(matches.any() and (~matches).sum() <= max(0.1 * len(matches), min(2, len(matches) // 3)))
 
     def is_number(self, name: str) -> bool:
+        if self.looks_like(name, r"\d+"):
+            return True
         if self.looks_like(name, r"\d\d?\.\d\d?\.\d{2,4}( .*)?"):
             return False
         return self.looks_like(name, "[-+−]?[\\d.,]*\\d[\\d.,' ’\u00a0\u202f]*([eE][-+]?\\d+)?%?")  # noqa: RUF001
@@ -159,6 +164,13 @@ class Sample:
             for name in self.columns[:200]
             if (means(name, "time") or not self.is_number(name)) and self._wall_times(name).size
         ]
+
+    @cached_property
+    def dates_in_header(self) -> list[str]:
+        """The columns of dates whose name is a date too, which shows that the first row is no header."""
+        names = pd.Index(self.columns[:20], dtype="str")
+        dates = names[~np.isnan(_in_any_order(names))]
+        return [name for name in dates if not self.is_number(name) and self.frame[name].ne("").any()]
 
     def has_clock(self, name: str) -> bool:
         return len(np.unique(self._wall_times(name) % DAY_S)) > 1
