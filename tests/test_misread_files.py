@@ -142,6 +142,14 @@ def test_no_files_status_flags_become_roads(trial):
     assert (len(rows), sorted(set(rows["segment_id"].str[:3]))) == (40, ["501", "502", "777", "778"])
 
 
+@pytest.mark.parametrize("flag", ["{} Status", "quality_{}"])
+def test_the_flags_of_a_later_file_are_ignored_too(trial, flag):
+    elm, oak = (csv(f"Time,{s} in,{s} out,{flag.format(s)}", "{t},{c},2,0") for s in ("Elm", "Oak"))
+    tried = trial({"elm.csv": elm}, measure="volume")
+    write(tried.folder / "data", {"oak.csv": oak})
+    assert tried.sums() == {"Elm in": 606, "Elm out": 24, "Oak in": 606, "Oak out": 24}
+
+
 def test_a_long_file_of_small_counts_does_not_make_a_road_column_the_id(trial):
     hours = pd.date_range("2025-05-01", periods=400, freq="h")
     elm, oak = np.random.default_rng(0).integers(0, 9, (2, 400))
@@ -212,6 +220,16 @@ def test_clocks_under_one_date_go_on_past_midnight_in_each_direction(trial, titl
     rows = trial({"c.csv": "\n".join([title, "", "Time,Direction,Volume", *lines])}).rows()
     expected = pd.date_range("2025-05-13 20:00", periods=8, freq="h").strftime("%F %H:%M").repeat(2)
     assert rows["time"].tolist() == expected.tolist()
+
+
+def test_the_date_may_be_the_files_name(trial):
+    assert trial({"2025-05-13.csv": csv("Time,Volume", "{t:%H:%M},{c}")}).rows()["time"][0] == "2025-05-13 07:00"
+
+
+def test_the_hours_of_a_day_that_starts_at_four_run_into_the_next(trial):
+    lines = "".join(f"A,2025-05-13,{hour},{hour}\n" for hour in range(4, 28))
+    times = trial({"c.csv": "site,date,hour,count\n" + lines}).rows()["time"]
+    assert (len(times), times.min(), times.max()) == (24, "2025-05-13 04:00", "2025-05-14 03:00")
 
 
 def test_a_row_for_each_vehicle_gets_its_layout(trial):

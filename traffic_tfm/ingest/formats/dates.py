@@ -38,7 +38,7 @@ def with_formats(texts: "pd.Index[str]", formats: list[str]) -> Seconds:
     """Parses each text by the first format that fits it. The result is NaN where none does."""
     seconds = np.full(len(texts), np.nan)
     for time_format in formats:
-        unread = np.isnan(seconds)
+        unread = np.isnan(seconds) & (texts != "")
         if unread.any():
             times = pd.to_datetime(texts[unread], format=time_format, errors="coerce", utc=True, cache=False)
             seconds[unread] = np.round((times.tz_localize(None).to_numpy() - EPOCH) / np.timedelta64(1, "s"))

@@ -23,7 +23,7 @@ _STAMP = (
     r"\s*(?:h|uhr)?\s*(?P<half>[ap])?(?:\.?m\.?)?)?"
     r"\s*(?P<zone>[a-z]{1,5})?\s*(?:(?P<sign>[-+])(?P<zone_hours>\d{1,2}?):?(?P<zone_minutes>\d{2})?)?\s*$"
 )
-_ISO = ["%Y-%m-%d %H:%M:%S", "%Y-%m-%d %H:%M"]
+_LOCAL_ISO = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?"
 _ONLY_DIGITS = r"^((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)((?:\d\d){1,3})$"  # a date and a clock, as in 202503310800
 
 Parts = dict[str, pa.Array]
@@ -50,7 +50,8 @@ def parse_stamps(
     A stamp that `time_format` does not fit is read as it would be without it, but in the format's date order.
     `regular` says that the stamps are a series. `zone` only tells which abbreviations, such as CEST, are understood.
     """
-    wall = with_formats(texts, [time_format] if time_format else _ISO)
+    fitting = texts if time_format else texts.where(texts.str.fullmatch(_LOCAL_ISO), "")
+    wall = with_formats(fitting, [time_format or "ISO8601"])
     offset = np.full(len(texts), 0.0 if re.search("%[zZ]", time_format or "") else np.nan)
     clock = wall % DAY_S
     others = np.isnan(wall) & (texts != "")
@@ -91,7 +92,9 @@ def _clocks(parts: Parts) -> Seconds:
     hour, minute, second = (_number(parts[name]) for name in ("hour", "minute", "second"))
     hour = np.where(_is(parts["half"], ""), hour, hour % 12 + 12 * _is(parts["half"], "p"))
     clock = hour * HOUR_S + minute * 60 + np.round(second)
-    runs_on = ((hour == 24) & ~_is(parts["minute"], "")).any()  # a lone 28:00 is a slip of the hand
+    # A lone 28:00 is a slip of the hand, and bare numbers from 0 to 47 are periods and not hours.
+    is_clock = ~_is(parts["minute"], "") | (hour.max() - hour[~_is(parts["hour"], "")].min(initial=24) < 24)
+    runs_on = ((hour == 24) & is_clock).any()
     is_possible = (minute < 60) & (second < 61) & (clock <= (2 * DAY_S if runs_on else DAY_S))
     return np.where(is_possible, clock, np.nan)
 

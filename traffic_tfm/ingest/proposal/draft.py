@@ -194,7 +194,7 @@ class Draft:
             step_s = parse_duration(self.given.step)
         self.step_s = self.step_s or step_s
         if step_s and step_s >= DAY_S:
-            raise InputError(f"{tables[0].label} has a row a day. {DAILY_TOTALS}")
+            raise InputError(f"{tables[0].label} has a reading every {format_duration(step_s)}. {DAILY_TOTALS}")
 
     def _try(self, observations: Observations) -> None:
         """Reads the sample as `ingest` will. What its checks refuse becomes a question."""

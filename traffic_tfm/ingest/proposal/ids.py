@@ -78,16 +78,18 @@ class IdFinder:
         if not (is_tidy and len(ids) == 1):
             block.set("segment_id", ids, "joined with _" if len(ids) > 1 else "")
         if not is_tidy:
-            self.propose_site(block, ids + lane, is_needed=not ids)
+            self.propose_site(block, ids + lane, ids)
         block.set("lane", lane, "its rows are summed to their segment")
 
-    def propose_site(self, block: Block, key: list[str], is_needed: bool) -> None:
-        """Proposes `site` where it `is_needed`, or where files have other readings for the same `key` and times."""
+    def propose_site(self, block: Block, key: list[str], naming: list[str]) -> None:
+        """Proposes `site` where the columns `naming` do not name one, or files differ for the same `key` and times."""
         table = self.sample.table
         labels = named(labelled_cells(table), "site")
         each = "{sheet}" if block.answers.get("sheet") == "*" else "{file}"
         name = re.sub(r"(\.\w+)+$", "", table.name)
         collide = self._files_collide(key)
+        are_parts = all(means(column, "direction", "heading", "channel") for column in naming)
+        is_needed = not naming or (are_parts and bool(labels))
         if collide and not is_needed:
             block.ask("site", each, "the files cover the same ids and times; delete this if later ones correct them")
         elif not is_needed:
@@ -117,7 +119,9 @@ class IdFinder:
         return bool(self.sample.distinct(column).isin(self.known_ids).mean() > 0.5), id_rank(column)
 
     def _is_class(self, column: str) -> bool:
-        names_vehicles = self.sample.distinct(column)[:50].str.fullmatch(f"(?i){WORDS['vehicle']}").sum() > 1
+        names_vehicles = (
+            self.sample.distinct(column)[:50].str.fullmatch(f"(?i)({WORDS['vehicle']})( goods)?( vehicles?)?").sum() > 1
+        )
         return bool(named([column], "class", exactly=True) or names_vehicles)
 
     def _is_local(self, column: str) -> bool:

@@ -35,7 +35,7 @@ WORDS = {
         "id|[a-z]{2,4}id(?<!valid)|nr|zst|identifiant|identificador|tmc|code|kennung|kurzname|nummer|no|number|"
         "\\w*(番号|编号)"
     ),
-    "serial": "no|nr|number|nummer|row|record|index|serial|seq|unnamed|column_1",
+    "serial": "no|nr|number|nummer|row|record|index|serial|seq|unnamed|column_1|^veh(icle)?$",
     "site": (
         "segment|site|station|sensor|detector|link|arc|mq|counter|location|zahlstelle|zaehlstelle|messstelle|"
         "scats|cosit|name|road|street|intersection|junction|kreuzung"
@@ -45,7 +45,8 @@ WORDS = {
     "detector": "detector|detektor|det|loop",
     "channel": "channel|approach|arm|leg|movement|kanal",
     "class": (
-        "((veh|vehicle)_?)?(class|category)|(veh|vehicle)_?type|(fahrzeug)?klasse|fahrzeug(art|typ)|mode|modality"
+        "((veh|vehicle|fhwa|length|axle)_?)?(class|classification|category)(_id|_name)?|(veh|vehicle)_?type|"
+        "(fahrzeug)?klasse|fahrzeug(art|typ)|mode|modality"
     ),
     "vehicle": (
         "cars?|trucks?|bus|buses|vans?|lorry|lorries|[hl]gvs?|ogv|heavy|light|motor(cycle|bike)s?|bikes?|bicycles?|"

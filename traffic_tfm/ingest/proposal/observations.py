@@ -13,7 +13,7 @@ from traffic_tfm.errors import InputError, some
 from traffic_tfm.ingest.formats.tables import plain
 from traffic_tfm.ingest.proposal.block import Block
 from traffic_tfm.ingest.proposal.ids import IdFinder
-from traffic_tfm.ingest.proposal.names import CLOSED, WEATHER, id_rank, is_bin, means, measure_of, named, unit_in
+from traffic_tfm.ingest.proposal.names import CLOSED, WEATHER, WORDS, id_rank, is_bin, means, measure_of, named, unit_in
 from traffic_tfm.ingest.proposal.sample import FILE, Sample, sample_of
 from traffic_tfm.ingest.proposal.stamps import propose_time
 from traffic_tfm.ingest.proposal.vehicles import propose_vehicles
@@ -24,7 +24,6 @@ from traffic_tfm.task import MEASURES
 
 ByMeasure = dict[str, list[str]]
 SENTINELS = (255, 999, 9999, 99999, 65535)  # common codes for "no reading"
-FLAGGED_SENSOR = r"(?i)^.+(?=[\W_](status|flag|quality|valid)\W?$)|\d+"
 NOT_READINGS = (*WEATHER, "not_a_reading", "quality", "latitude", "longitude", "hour", "year", "month")
 
 
@@ -37,7 +36,7 @@ def propose_observations(block: Block, paths: list[Path], measure: str | None, s
     if sample.dates_in_header:
         block.ask("header", _likely_header(sample, measure), "the file has no header: check which column is which")
         sample = sample_of(block, paths)
-    if not sample.dates:
+    if not sample.dates and not sample.only_column("year", exactly=True):
         sample = _with_date_from_title(sample)
 
     intervals = [c for c in sample.columns if is_interval_name(c) and sample.is_number_or_blank(c)]
@@ -88,10 +87,13 @@ def _likely_header(sample: Sample, measure: str | None) -> list[str]:
 
 
 def _with_date_from_title(sample: Sample) -> Sample:
-    """Adds the labelled cells above the header that hold a date, as columns named `{label}`."""
-    labels = [f"{{{label}}}" for label in named(labelled_cells(sample.table), "time") if not means(label, "end")]
-    with suppress(InputError):
-        return Sample([with_title_columns(table, labels) for table in sample.tables])
+    """Adds the date from a labelled cell above the header, or from the file's name, as a column named `{label}`."""
+    labels = [label for label in named(labelled_cells(sample.table), "time") if not means(label, "end")]
+    for label in [*labels, "file"]:
+        with suppress(InputError):
+            dated = Sample([with_title_columns(table, [f"{{{label}}}"]) for table in sample.tables])
+            if dated.dates:
+                return dated
     return sample
 
 
@@ -134,11 +136,18 @@ def _propose_column_per_segment(block: Block, ids: IdFinder, measure: str | None
     sites = [c for c in sample.columns if c not in (*ids.time, *segments) and _is_site_id(sample, c, ids.time)]
     site = sorted(sites, key=id_rank, reverse=True)[:1]
     block.set("segment_id", site, "each segment is named by this id and its column")
-    ids.propose_site(block, site, is_needed=False)
+    ids.propose_site(block, site, site or segments)
     ignored = [c for c in sample.columns if c not in {*ids.time, *segments, *site}]
-    # Other files name their flags after their own sensors, so `501-status` stands for `*-status`.
-    flags = [re.sub(FLAGGED_SENSOR, "*", c) if means(c, "flag") else c for c in ignored]
+    ignored += [c for table in sample.tables[1:] for c in named(table.columns, "flag") if c not in sample.columns]
+    flags = [_flag_pattern(c) if means(c, "flag") else c for c in ignored]
     block.set("ignore", list(dict.fromkeys(flags)))
+
+
+def _flag_pattern(name: str) -> str:
+    """Other files name their flags after their own sensors, so `501-status` stands for `*-status`."""
+    flag = f"(?:{WORDS['flag']})"
+    name = re.sub(rf"(?i)^.+([\W_]{flag}\W?)$", r"*\1", name)
+    return re.sub(rf"(?i)^({flag}[\W_]).+", r"\1*", name)
 
 
 def _set_wide_layout(block: Block, layout: str, measure: str | None, columns: list[str]) -> None:
@@ -177,10 +186,11 @@ def _propose_measures(
     if percentiles and not by_measure["speed"]:
         by_measure = by_measure | {"speed": percentiles}
         chosen.setdefault("speed", [])
+    lone_number = numeric[0] if len(numeric) == 1 and not decided else "column"
     for measure in chosen:
         if measure not in decided:
             options = by_measure[measure] or numeric or sample.columns
-            guess = next(iter(named(by_measure[measure], "car") or by_measure[measure]), "column")
+            guess = next(iter(named(by_measure[measure], "car") or by_measure[measure]), lone_number)
             write = block.ask if measure == needed else block.hint
             write(measure, guess, f"which column holds the {measure}? {some(options, 15)}")
     return [column for columns in decided.values() for column in columns]

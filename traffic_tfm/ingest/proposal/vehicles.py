@@ -17,7 +17,7 @@ def propose_vehicles(block: Block, sample: Sample, time: list[str]) -> bool:
     if not (is_described or sample.has_uneven_seconds(time)):
         return False
     series = [c for c in sample.columns if means(c, "site", "direction", "lane", "class") or id_rank(c)]
-    series = [c for c in series if means(c, "site") or sample.repeats(c)]
+    series = [c for c in series if means(c, "site") or (sample.repeats(c) and not sample.is_serial(c))]
     in_order = sample.frame[[FILE, *series]].assign(seconds=seconds).sort_values("seconds")
     gaps = in_order.groupby([FILE, *series], dropna=False)["seconds"].diff().dropna()
     is_steady = gaps.median() > 0 and gaps.between(0.7 * gaps.median(), 1.3 * gaps.median()).mean() > 0.6
