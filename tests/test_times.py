@@ -76,7 +76,8 @@ def test_an_open_or_mixed_date_order_stops(texts, order, words):
     ],
 )
 def test_a_time_format_reads_its_own_stamps_and_leaves_the_usual_ones_readable(project_of, text, time_format):
-    assert stored(project_of(rows((text, 1)), f'time_format = "{time_format}"')) == [("a", "2019-04-13 13:30", 1)]
+    project = project_of(rows((text, 1)), f'time_format = "{time_format}"', step="30min")
+    assert stored(project) == [("a", "2019-04-13 13:30", 1)]
 
 
 def test_a_file_in_the_other_date_order_than_the_time_format_stops(project_of):

@@ -66,6 +66,9 @@ def parse_stamps(
         offset[others] = _offsets(parts, zone)
         has_unknown_zone = ~_is(parts["zone"], "") & np.isnan(offset[others])
         wall[others] = np.where(has_unknown_zone, np.nan, days[dates.indices] + clock[others])
+        is_read = ~np.isnan(wall)
+        if not _run_past_midnight(clock[is_read], texts[is_read]):
+            wall[clock > DAY_S] = np.nan
     ends_interval = _end_intervals(clock[~np.isnan(wall)])
     _fill_in_numeric_stamps(texts, wall, offset)
     return Stamps(wall, offset, order, ends_interval)
@@ -88,15 +91,18 @@ def _number(digits: pa.Array) -> Seconds:
 
 
 def _clocks(parts: Parts) -> Seconds:
-    """Returns the seconds since midnight. Clocks that run on through 24:00 reach into the next day."""
+    """Returns the seconds since midnight, which may reach into the next day."""
     hour, minute, second = (_number(parts[name]) for name in ("hour", "minute", "second"))
     hour = np.where(_is(parts["half"], ""), hour, hour % 12 + 12 * _is(parts["half"], "p"))
     clock = hour * HOUR_S + minute * 60 + np.round(second)
-    # A lone 28:00 is a slip of the hand, and bare numbers from 0 to 47 are periods and not hours.
-    is_clock = ~_is(parts["minute"], "") | (hour.max() - hour[~_is(parts["hour"], "")].min(initial=24) < 24)
-    runs_on = ((hour == 24) & is_clock).any()
-    is_possible = (minute < 60) & (second < 61) & (clock <= (2 * DAY_S if runs_on else DAY_S))
-    return np.where(is_possible, clock, np.nan)
+    return np.where((minute < 60) & (second < 61) & (clock < 2 * DAY_S), clock, np.nan)
+
+
+def _run_past_midnight(clocks: Seconds, texts: "pd.Index[str]") -> bool:
+    """Says whether clocks go on through 24:00. A lone 28:00 is a slip, and bare numbers from 0 to 47 are periods."""
+    if not (clocks // HOUR_S == 24).any():
+        return False
+    return bool(np.ptp(clocks) < DAY_S or texts.str.contains(":").all())
 
 
 def _offsets(parts: Parts, zone: str) -> Seconds:
