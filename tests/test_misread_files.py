@@ -13,11 +13,9 @@ import pytest
 from tests.making import write
 from traffic_tfm import InputError, Project
 from traffic_tfm.config import ObservationSource
-from traffic_tfm.errors import NeedsSettingError
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats import delimited
 from traffic_tfm.ingest.readings.layouts import Layout, open_readings
-from traffic_tfm.ingest.readings.staging import Staging
 
 FAULTS = Path(__file__).with_name("faults")
 ZONE = "Europe/London"
@@ -44,7 +42,6 @@ class Trial:
         answered = re.sub(r"(?s)(?<=# TO DECIDE:)\n.*?\n\n", lambda lines: lines[0].replace("\n# ", "\n"), self.text)
         settings.write_text(answered, "utf-8")
         self.settings = tomllib.loads(answered)
-        self.block = self.settings["observations"][0]
 
     def rows(self):
         project = Project(self.folder)
@@ -116,8 +113,9 @@ def test_classes_are_known_by_their_values_too(trial):
 
 
 def test_classes_that_are_sometimes_absent_are_still_lanes(trial):
-    block = trial("class_zero_omitted").block
-    assert (block["segment_id"], block["lane"]) == ("site", "vehicle_class")
+    tried = trial("class_zero_omitted")
+    assert "absent_is_zero = true" in tried.asked
+    assert tried.sums() == {"A": 1796}
 
 
 def test_a_snapshot_is_read_by_its_id_and_only_its_step_is_asked(trial):
@@ -232,10 +230,11 @@ def test_the_hours_of_a_day_that_starts_at_four_run_into_the_next(trial):
     assert (len(times), times.min(), times.max()) == (24, "2025-05-13 04:00", "2025-05-14 03:00")
 
 
-def test_a_row_for_each_vehicle_gets_its_layout(trial):
+def test_a_row_for_each_vehicle_becomes_counts_and_mean_speeds(trial):
     tried = trial("per_vehicle")
-    proposed = [tried.block.get(name) for name in ("layout", "segment_id", "speed", "volume")]
-    assert (proposed, tried.settings["step"]) == (["row-per-vehicle", "Channel", "Speed", None], "15min")
+    speeds = pd.read_csv(FAULTS / "per_vehicle" / "counts.csv").groupby("Channel")["Speed"].mean()
+    assert (tried.asked, tried.settings["step"], tried.sums()) == ("", "15min", {"1": 15, "2": 15})
+    assert tried.rows()["speed"].tolist() == pytest.approx(speeds.tolist())
 
 
 def test_vehicles_on_a_quiet_road_are_asked_about(trial):
@@ -322,19 +321,6 @@ def test_every_block_says_how_its_files_are_spelled(trial, tmp_path):
         "segments": ["utf-16", ";", None],
     }
     assert tried.sums() == {"A": 606}
-
-
-def test_the_settings_that_a_check_finds_likely_become_questions(trial, monkeypatch):
-    def settle(staging):
-        if not staging.source.missing:
-            raise NeedsSettingError("53 looks like a code.", "List it.", likely={"missing": [53]})
-        real_settle(staging)
-
-    real_settle = Staging.settle
-    monkeypatch.setattr(Staging, "settle", settle)
-    tried = trial({"c.csv": csv("site,time,volume", "A,{t},{c}")})
-    assert "missing = [53]  # 53 looks like a code." in tried.asked
-    assert tried.sums() == {"A": 606 - 53}
 
 
 def test_init_and_ingest_name_the_columns_that_nothing_reads(tmp_path, capsys):

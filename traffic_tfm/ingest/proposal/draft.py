@@ -198,20 +198,16 @@ class Draft:
 
     def _try(self, observations: Observations) -> None:
         """Reads the sample as `ingest` will. What its checks refuse becomes a question."""
-        block = observations.block
 
         def stored_rows() -> pd.DataFrame:
-            if "step" in block.guesses:  # which belongs at the top of the file
-                self.top.ask("step", block.guesses["step"], block.comments["step"])
-                self.step_s = parse_duration(block.guesses.pop("step"))
             check_step(self.step_s or 0)
             source = observations.source
             config = Config.model_construct(timezone=self.zone or "UTC", step=self.step_s, observations=[source])
             return trial.stored_rows(observations.tables, config, self.segment_zones)
 
-        if self.step_s and observations.tables and not block.problems:
-            with _reporting(block):
-                observations.rows = block.asking(stored_rows)
+        if self.step_s and observations.tables and not observations.block.problems:
+            with _reporting(observations.block):
+                observations.rows = observations.block.asking(stored_rows)
 
     def _check_segments(self, block: Block, path: Path, sample: Sample) -> None:
         """Reads a [[segments]] block's file, and takes the time zone from its geometry if none is known yet."""
@@ -301,7 +297,7 @@ class Draft:
                 format_duration(ASKED_STEP_S),
                 "the interval that one reading covers, which the files do not show",
             )
-        elif "step" not in top.guesses:
+        else:
             top.set("step", format_duration(self.step_s), "of the readings")
 
     def _preview(self, observations: Observations) -> list[str]:
