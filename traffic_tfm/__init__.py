@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from traffic_tfm.questions.routes import Trip as Trip
     from traffic_tfm.questions.scenario import Scenario as Scenario
     from traffic_tfm.questions.what_if import WhatIf as WhatIf
+    from traffic_tfm.safekeeping.backup import Backup as Backup
+    from traffic_tfm.safekeeping.check import Checkup as Checkup
     from traffic_tfm.store.runs import Run as Run
 
 # These are imported on first use, so that training works where only torch and Lightning are installed.
@@ -29,6 +31,8 @@ _MODULES = {
     "Accuracy": "live.accuracy",
     "Alerts": "questions.alerts",
     "Backtest": "evaluation.backtest",
+    "Backup": "safekeeping.backup",
+    "Checkup": "safekeeping.check",
     "Comparison": "evaluation.comparison",
     "PostedBody": "ingest.from_requests",
     "Exclusion": "ingest.record.exclusions",

@@ -158,6 +158,12 @@ class Source(Settings):
             raise ValueError(f"`time_format` is {order}, but `date_order` is {self.date_order}. Make them agree.")
         return self
 
+    @property
+    def codec(self) -> str:
+        """Python's name for the encoding. For UTF-8 it is the codec that skips the mark which Windows puts first."""
+        name = codecs.lookup(self.encoding or "utf-8").name
+        return "utf-8-sig" if name == "utf-8" else name
+
 
 class Quality(Settings):
     column: str

@@ -21,10 +21,7 @@ SEPARATORS = ",;\t|"
 
 
 def delimited_tables(member: Member, source: Source, wanted: set[str]) -> list[Table]:
-    head = member.head()
-    # Any bytes decode as a Windows code page, so a file that was saved again as UTF-8 would be garbled unnoticed.
-    encoding = "utf-8-sig" if is_utf8(head) and not head.isascii() else source.encoding or "utf-8-sig"
-    text = decoded(head, encoding)
+    text = decoded(member.head(), source.codec)
 
     def fit(separator: str) -> tuple[int, bool, int]:
         """The separator is the one that splits a row into the wanted columns. If several do, the setting decides."""
@@ -41,7 +38,7 @@ def delimited_tables(member: Member, source: Source, wanted: set[str]) -> list[T
 
     def chunks() -> Iterator[pd.DataFrame]:
         with member.open() as stream:
-            lines = io.TextIOWrapper(stream, encoding)
+            lines = io.TextIOWrapper(stream, source.codec)
             list(islice(csv.reader(iter(lines.readline, ""), delimiter=separator, skipinitialspace=True), skip))
             row = skip + 1
             while block := _whole_rows(lines):
@@ -58,12 +55,6 @@ def delimited_tables(member: Member, source: Source, wanted: set[str]) -> list[T
 def decoded(head: bytes, encoding: str) -> str:
     """Decodes the start of a file, which may end inside a character."""
     return codecs.getincrementaldecoder(encoding)().decode(head)
-
-
-def is_utf8(head: bytes) -> bool:
-    with suppress(UnicodeError):
-        return bool(decoded(head, "utf-8"))
-    return False
 
 
 def first_rows(text: str, separator: str) -> Rows:

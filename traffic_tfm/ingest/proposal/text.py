@@ -10,7 +10,7 @@ import chardet
 
 from traffic_tfm.errors import InputError, some
 from traffic_tfm.ingest.formats import files
-from traffic_tfm.ingest.formats.delimited import SEPARATORS, first_rows, is_utf8
+from traffic_tfm.ingest.formats.delimited import SEPARATORS, decoded, first_rows
 from traffic_tfm.ingest.formats.tables import Rows
 from traffic_tfm.ingest.proposal.block import Block
 from traffic_tfm.ingest.proposal.sample import spread
@@ -23,7 +23,7 @@ CODE_PAGES = ["cp1252", "cp1250", "cp932", "gb18030", "big5", "cp949", *(f"cp125
 def propose_encoding(block: Block, paths: list[Path]) -> None:
     """Only UTF-8 and UTF-16 show themselves. For a code page, the line shows how some of the text then reads."""
     contents = _contents(spread(paths, FILES_READ), BYTES_READ)
-    others = [content for content in contents if not is_utf8(content)]
+    others = [content for content in contents if not _is_utf8(content)]
     if not others:
         block.set("encoding", "utf-8" if contents else None)
         return
@@ -47,8 +47,7 @@ def propose_encoding(block: Block, paths: list[Path]) -> None:
 def propose_separator(block: Block, paths: list[Path]) -> None:
     """Proposes the separator that gives the first file the most regular rows."""
     for content in _contents(paths[:1], files.HEAD_BYTES)[:1]:
-        encoding = "utf-8" if is_utf8(content) else block.answers["encoding"]
-        text = content.decode(encoding, "replace")
+        text = content.decode(block.opening.codec, "replace")
         with suppress(InputError), files.reading(paths[0]):
             block.set("separator", max(SEPARATORS, key=lambda separator: _regularity(first_rows(text, separator))))
 
@@ -63,6 +62,13 @@ def _contents(paths: list[Path], total_bytes: int) -> list[bytes]:
             with suppress(InputError), files.reading(member.label), member.open() as stream:
                 contents.append(stream.read(total_bytes // len(members[:FILES_READ])))
     return contents
+
+
+def _is_utf8(content: bytes) -> bool:
+    with suppress(UnicodeError):
+        decoded(content, "utf-8")
+        return True
+    return False
 
 
 def _regularity(rows: Rows) -> tuple[int, int]:

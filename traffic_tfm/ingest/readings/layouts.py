@@ -18,6 +18,7 @@ from traffic_tfm.ingest.formats.cells import Coded
 from traffic_tfm.ingest.formats.opening import open_tables
 from traffic_tfm.ingest.formats.tables import OVERFLOW, Table, plain
 from traffic_tfm.ingest.formats.time_columns import clock_text, date_text, stamp_texts
+from traffic_tfm.ingest.readings.garbled import check_not_garbled
 from traffic_tfm.ingest.readings.titles import filled_in, is_template, with_title_columns
 from traffic_tfm.ingest.readings.unread import narrowed_constants, row_counter
 from traffic_tfm.instants import as_times
@@ -64,6 +65,7 @@ class Layout:
         self.table = table = with_title_columns(table, source.time)
         self.source = source
         self.findings = findings
+        check_not_garbled(table.columns, source, table.label)
         self.time = [table.column(name, "time") for name in source.time]
         needs_id = source.site is None and source.layout != "column-per-segment"
         id_columns = source.segment_id or (["segment_id"] if needs_id else [])
@@ -244,6 +246,7 @@ class Layout:
         if not self._ids:
             return Coded(np.zeros(len(chunk), np.intp), pd.Index([self._site]))
         codes, ids = cells.ids(chunk, self._ids)
+        check_not_garbled(ids, self.source, self.table.label)
         if self._site:
             ids = (f"{self._site}_" + ids).where(ids != "", "")
         return Coded(codes, ids)
