@@ -61,25 +61,39 @@ def test_a_wrong_command_ends_with_status_2_and_leaves_the_store(project_of, cap
 
 
 @pytest.mark.parametrize(
-    ("files", "setting", "words"),
+    ("setting", "words"),
     [
-        ({"obs3.csv": "segment_id,when,volume\na,2024-05-02 00:00,1"}, "", "obs3.csv has no column 'time'"),
-        ({"obs3.parquet": "not parquet"}, "", "obs3.parquet cannot be read"),
-        ({}, '[[weather]]\npaths = "absent.csv"', "No file to read at"),
-        ({}, '[schedule]\nwiat = "1s"', "no setting 'wiat'. Did you mean 'wait'"),
-        ({}, "[schedule", "traffic.toml"),
+        ('[[weather]]\npaths = "absent.csv"', "No file to read at"),
+        ('[schedule]\nwiat = "1s"', "no setting 'wiat'. Did you mean 'wait'"),
+        ("[schedule", "traffic.toml"),
     ],
 )
-def test_bad_input_stops_the_whole_ingest_and_leaves_the_store(project_of, capsys, files, setting, words):
+def test_bad_settings_stop_the_whole_ingest_and_leave_the_store(project_of, capsys, setting, words):
     project = project_of({"obs1.csv": readings()})
     project.ingest()
     before = files_of(project.folder / "store")
     settings = (project.folder / "traffic.toml").read_text() + setting
-    write(project.folder, {"obs2.csv": readings(["c"]), "traffic.toml": settings, **files})
+    write(project.folder, {"obs2.csv": readings(["c"]), "traffic.toml": settings})
     status, _, err = cli(capsys, "ingest", "-p", project.folder)
     assert status == 2
     assert words in err
     assert files_of(project.folder / "store") == before
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("obs3.csv", "segment_id,when,volume\na,2024-05-02 00:00,1", "obs3.csv has no column 'time'"),
+        ("obs3.parquet", "not parquet", "obs3.parquet cannot be read"),
+    ],
+)
+def test_a_bad_file_gives_status_2_and_holds_back_no_other(project_of, capsys, name, content, words):
+    project = project_of({"obs1.csv": readings()})
+    project.ingest()
+    write(project.folder, {"obs2.csv": readings(["c"]), name: content})
+    status, _, err = cli(capsys, "ingest", "-p", project.folder)
+    assert (status, words in err) == (2, True)
+    assert set(project.observations()["segment_id"]) == {"a", "b", "c"}
 
 
 def test_the_demo_leaves_a_folder_that_is_in_use_alone(tmp_path, capsys):

@@ -114,11 +114,12 @@ def test_a_filtered_categorical_frame_names_only_the_ids_that_it_still_has(count
     assert set(fitted.predict(only_b.set_index("time").rename_axis(None))["segment_id"]) == {"b"}
 
 
-def test_an_hourly_counter_among_quarter_hourly_ones_is_refused():
+def test_an_hourly_counter_among_quarter_hourly_ones_is_named_as_left_out(capsys):
     quarters = readings(days=10, step="15min")
     hourly = readings(ids=("slow",), days=10)
-    with pytest.raises(InputError, match="'slow' has a count every 1h, but the readings' step is 15min"):
-        Forecaster(timezone="UTC").fit(pd.concat([quarters, hourly]))
+    forecaster = Forecaster(timezone="UTC").fit(pd.concat([quarters, hourly]), max_steps=2)
+    assert "of slow. To use them, give step='1h'" in capsys.readouterr().err
+    assert set(forecaster.predict()["segment_id"]) == {"a", "b"}
 
 
 def test_new_weather_replaces_an_earlier_forecast_at_every_station(city):

@@ -89,18 +89,17 @@ def test_a_zone_that_is_changed_with_the_upgrade_is_refused_while_a_file_is_gone
 
 
 def test_a_migration_that_stops_before_any_of_its_writes_is_finished_by_the_next(tmp_path, monkeypatch):
-    write = Table._write
+    committing = Table._committing
     for stop in count():
         project, writes = unpacked(tmp_path / str(stop)), count()
 
-        def write_or_stop(table, data, *arguments, stop=stop, writes=writes, **options):
-            data = data.read_all() if hasattr(data, "read_all") else data  # the ledger is written meanwhile
+        def commit_or_stop(table, *arguments, stop=stop, writes=writes):
             if next(writes) >= stop:
                 raise InputError("stopped")
-            write(table, data, *arguments, **options)
+            return committing(table, *arguments)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Table, "_write", write_or_stop)
+            patch.setattr(Table, "_committing", commit_or_stop)
             try:
                 project.sources()
                 break

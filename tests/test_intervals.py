@@ -117,7 +117,7 @@ def test_stamps_that_jitter_keep_every_count_in_its_interval(project_of, seed):
 def test_running_totals_are_asked_about_and_their_differences_run_across_files(project_of):
     counts = np.random.default_rng(0).integers(40, 90, 48)
     rows = steady("a", "1h", hours=48).assign(volume=counts.cumsum() + 123_456_789)
-    with pytest.raises(InputError, match="only rise.*cumulative = true"):
+    with pytest.raises(InputError, match=r"only rise.*cumulative = true"):
         project_of({"obs.csv": rows}).ingest()
     project = project_of({"obs1.csv": rows[:30]}, "cumulative = true", zone="UTC")
     project.ingest()
@@ -163,3 +163,13 @@ def test_another_step_or_unit_converts_the_rows_of_a_file_that_is_gone(project_o
     changed = Project(project.folder)
     assert "Coverage 100.0%" in str(changed.ingest())
     assert changed.observations()[["volume", "speed"]].round(3).drop_duplicates().to_numpy().tolist() == [[400, 50]]
+
+
+@pytest.mark.parametrize("step", ["15min", "1h"])
+def test_a_stretch_in_which_every_other_row_is_missing_keeps_its_counts(project_of, step):
+    times = pd.date_range("2024-05-01", "2024-05-20", freq=step, tz="UTC", inclusive="left")
+    rows = pd.DataFrame({"segment_id": "a", "time": times, "volume": 40 + 10 * times.hour})
+    rows = rows[(times.day != 10) | (rows.index % 2 == 0)]
+    project = project_of({"obs.csv": rows}, step=step)
+    project.ingest()
+    assert project.observations()["volume"].tolist() == rows["volume"].tolist()

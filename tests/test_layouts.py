@@ -71,17 +71,10 @@ def test_lanes_are_summed_once_each_and_a_missing_lane_is_not_a_low_count(read):
     assert (read(columns, settings), read(columns, settings, "speed")) == ([("a", T, 40)], [("a", T, 50), ("a", U, 70)])
 
 
-def test_lanes_without_the_setting_and_a_wrong_step_stop_and_are_not_guessed(read):
+def test_lanes_without_the_setting_stop_and_are_not_guessed(read):
     lanes = "".join(f"a,{lane},2024-05-13 {hour}:00,{lane}\n" for hour in range(12) for lane in (1, 2))
     with pytest.raises(InputError, match=r"rows 2 and 3.*set `lane`"):
         read("segment_id,lane,time,volume\n" + lanes, "")
-    halves = "segment_id,time,volume\n" + "".join(
-        f"a,2024-05-13 {hour}:{m},{m}\n" for hour in range(24) for m in ("00", "30")
-    )
-    with pytest.raises(InputError, match="Set `step`"):
-        read(halves, "")
-    with pytest.raises(InputError, match="a count every 30min"):
-        read(halves, "", step="15min")
 
 
 def test_zero_is_a_reading_and_blanks_negatives_sentinels_and_speeds_without_vehicles_are_not(read):

@@ -80,8 +80,8 @@ def test_a_file_that_is_not_utf8_stops_with_the_line_that_reads_it(project_of, e
 @pytest.mark.parametrize("saved_as", ["utf-8", "utf-8-sig"])
 def test_a_file_that_was_saved_again_as_utf8_gives_no_garbled_ids(project_of, saved_as):
     text = "segment_id,time,volume\n{},2024-05-13 08:00,5\n"
-    with pytest.raises(InputError, match='which in UTF-8 is .*encoding = "utf-8"'):
-        project_of({"obs.csv": text.format("Łąka").encode(saved_as)}, 'encoding = "cp1250"').ingest()
+    with pytest.raises(InputError, match=r'which in UTF-8 is .*encoding = "utf-8"'):
+        project_of({"obs.csv": text.format("Kraków").encode(saved_as)}, 'encoding = "cp1250"').ingest()
     by_chance = project_of({"obs.csv": text.format("PÓŁNOC").encode("cp1250")}, 'encoding = "cp1250"')
     assert stored(by_chance)[0][0] == "PÓŁNOC"
 

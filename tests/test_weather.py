@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import torch
 
-from tests.making import LEVEL, readings
+from tests.making import LEVEL, readings, with_settings
 from tests.test_windows import known_at
 from traffic_tfm import InputError
 from traffic_tfm.panel.build import load_panel
@@ -112,11 +112,15 @@ def test_forecasts_keep_their_issue_time_through_export(with_weather, tmp_path):
     pd.testing.assert_frame_equal(with_weather((tmp_path / "w.csv").read_text())[0].weather(), project.weather())
 
 
-@pytest.mark.parametrize(("last", "ahead"), [("2019-04-01T23:00Z", "none"), ("2019-04-02T12:00Z", "observed")])
-def test_a_project_has_future_weather_only_if_its_weather_reaches_past_its_readings(with_weather, last, ahead):
-    project, _ = with_weather(
-        pd.DataFrame({"time": pd.date_range(end=last, periods=48, freq="h"), "precipitation_mm": 0})
+@pytest.mark.parametrize(("setting", "ahead"), [("", "none"), ("future_weather = true", "observed")])
+def test_weather_that_only_ends_after_the_readings_is_no_forecast_unless_a_setting_says_so(
+    with_weather, setting, ahead
+):
+    project, findings = with_weather(
+        pd.DataFrame({"time": pd.date_range(end="2019-04-02T12:00Z", periods=48, freq="h"), "precipitation_mm": 0})
     )
+    assert "set future_weather = true" in str(findings.notes)
+    project = with_settings(project, "timezone =", f"{setting}\ntimezone =")
     assert load_panel(project.workspace.history(project.config.task())).weather_ahead == ahead
 
 

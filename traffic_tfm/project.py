@@ -16,7 +16,7 @@ from traffic_tfm import clock, outputs
 from traffic_tfm.errors import InputError, NoModelError
 from traffic_tfm.instants import Time, optional_time
 from traffic_tfm.live.accuracy import Accuracy
-from traffic_tfm.live.status import report_to_mlflow, status
+from traffic_tfm.live.status import job_health, report_to_mlflow, status
 from traffic_tfm.live_project import LiveProject
 from traffic_tfm.progress import say
 from traffic_tfm.saving import full_path
@@ -386,7 +386,7 @@ class Project:
 
     def jobs(self) -> pd.DataFrame:
         """A row for each scheduled job: its last attempt, its last success, and the failures since."""
-        return self.workspace.store.jobs.health()
+        return job_health(self.workspace)
 
     def status(self) -> pd.DataFrame:
         """A row for each task: its readings, the model that serves and the newest forecast."""

@@ -116,6 +116,8 @@ def reading(label: object) -> Iterator[None]:
 def _wrong_encoding(label: str, error: UnicodeDecodeError) -> InputError:
     if error.object.startswith((b"\xff\xfe", b"\xfe\xff")):
         line = 'encoding = "utf-16"'
+    elif error.encoding != "utf-8":
+        line = 'of its encoding, such as encoding = "utf-8"'
     else:
         line = 'encoding = "cp1252" (Western Europe and the Americas; others are "cp1250", "gbk" and "shift_jis")'
     takes_setting = suffix(label) not in {".json", ".geojson", ".ics", *JSON_LINES}

@@ -1,6 +1,6 @@
 """Keeps a file that was saved again as UTF-8 from giving its segments new ids.
 
-Any bytes decode as a Windows code page, so `Søndre` would become a second segment, `SÃ¸ndre`, without an error.
+Any bytes decode as a Windows code page, so `Kraków` would become a second segment, `KrakÃ³w`, without an error.
 """
 
 from collections.abc import Iterable

@@ -65,7 +65,7 @@ class LaneSums:
         split = rows[is_split].sort_values("file", kind="stable").drop_duplicates([*MOMENT, "lane"], keep="last")
         several = split["file"].groupby([split[name] for name in MOMENT]).transform("nunique") > 1
         self.shared_files.update(split["file"][several].unique().tolist())
-        return pd.concat([rows[~is_split], split.assign(file=last_file)], ignore_index=True)
+        return pd.concat([rows[~is_split], split.assign(file=last_file[split.index])], ignore_index=True)
 
     def _check_absent(self, rows: pd.DataFrame) -> None:
         """Asks where a segment often lacks a row whose count would be small, since exports leave out zeros."""

@@ -1,7 +1,8 @@
 """Finds the interval that each reading covers, from how its segment's stamps are spaced.
 
 A reading covers the project's step unless the stamps show otherwise. Stamps inside a step show a shorter interval.
-A longer one looks like missing rows, so it takes a run of equal gaps, or fewer if the counts rise to match.
+A longer one looks like missing rows, so it takes a run of equal gaps, or fewer if the counts rise to match. Counts that
+are no higher than the segment's others at those hours show that rows are missing after all.
 """
 
 from dataclasses import dataclass
@@ -17,8 +18,9 @@ from traffic_tfm.task import HOUR_S, MINUTE_S
 COMMON_S = np.array([20, 30, 60, 120, 180, 300, 600, 900, 1200, 1800, HOUR_S])
 INTERVALS_S = np.union1d(COMMON_S, [240, 360, 720])
 TOO_LONG_S = np.array([2, 3, 4, 6, 8, 12, 24]) * HOUR_S
-CONVINCING_GAPS = 12  # equal ones, whatever the counts
+CONVINCING_GAPS = 12  # equal ones, which need no rise in the counts
 OUTAGE_S = 3 * HOUR_S  # counts on either side of a longer gap say nothing about each other
+TELLING_VEHICLES = 20  # fewer differ too much by chance
 NEVER_S = 1 << 40  # the gap after a segment's last reading
 
 Numbers = NDArray[np.int64]
@@ -90,6 +92,7 @@ class Spacing:
         base_s = points["interval_s"].to_numpy()
         gap_s = _gaps(segment, slot)
         result = base_s.copy()
+        points = points.assign(usual=_usual_volumes(points, gap_s == base_s))
         candidates = np.concatenate([INTERVALS_S[INTERVALS_S >= MINUTE_S], TOO_LONG_S])
         shown = np.union1d(pd.unique(gap_s), pd.unique(points["stored_s"].to_numpy()))
         for interval_s in np.intersect1d(candidates[candidates > base_s.min()], shown)[::-1]:
@@ -142,6 +145,24 @@ def _slots(points: pd.DataFrame) -> Numbers:
     return slot
 
 
+def _usual_volumes(points: pd.DataFrame, is_regular: NDArray[np.bool_]) -> "pd.Series[float]":
+    """The mean of the segment's regular counts in each point's hour of the week, or else of the day."""
+    hour = points["slot"] // HOUR_S
+    regular = points["volume"].where(is_regular)
+    by_week, by_day = (
+        regular.groupby(points["segment"] * hours + hour % hours).transform("mean") for hours in (7 * 24, 24)
+    )
+    return by_week.fillna(by_day)
+
+
+def _are_as_usual(points: pd.DataFrame, members: pd.DataFrame, interval_s: int) -> "pd.Series[bool]":
+    """Says for each run whether its counts are nearer to the usual ones than to what `interval_s` would make them."""
+    counts = points.iloc[members["place"]].assign(run=members["run"].to_numpy()).dropna(subset=["volume", "usual"])
+    counts["halfway"] = counts["usual"] * np.sqrt(interval_s / counts["interval_s"])
+    sums = counts.groupby("run")[["volume", "usual", "halfway"]].sum()
+    return (sums["volume"] < sums["halfway"]) & (sums["usual"] >= TELLING_VEHICLES)
+
+
 def _in_convincing_runs(points: pd.DataFrame, gap_s: Numbers, fits: NDArray[np.bool_], interval_s: int) -> np.ndarray:
     """Returns the places of the points that cover `interval_s`, of those whose gaps fit it."""
     segment, volume, base_s = (points[name].to_numpy() for name in ("segment", "volume", "interval_s"))
@@ -176,4 +197,5 @@ def _in_convincing_runs(points: pd.DataFrame, gap_s: Numbers, fits: NDArray[np.b
     if interval_s <= HOUR_S:
         is_convincing |= (equal >= enough) & counts_agree
     is_convincing &= 2 * equal >= last - first
+    is_convincing &= ~_are_as_usual(points, members, interval_s).reindex(runs.index, fill_value=False).to_numpy(bool)
     return np.asarray(members["place"][members["run"].isin(runs.index[is_convincing | runs["is_known"]])])

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
+from traffic_tfm.errors import InputError
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.readings.layouts import open_readings
 from traffic_tfm.ingest.readings.scratch import Scratch
@@ -113,8 +114,12 @@ class Migration:
         zones = zones_in_project(self._workspace.folder, config, source, [file.path for file in files])
         staging = Staging(source, config, self._scratch, Findings(), segment_zones=zones)
         for file in files:
-            is_readable = file.key not in self._edited and file.path.stat().st_size
-            staging.read(open_readings(file.path, source) if is_readable else [])
+            try:
+                staging.read(open_readings(file.path, source) if file.path.stat().st_size else [])
+            except InputError:
+                if file.key not in self._edited:
+                    raise
+                staging.read([])  # it keeps its number, and the ingest that follows sets it aside
         staging.settle(strict=False)
         doubtful = set(staging.problems)
         staging.problems.clear()
