@@ -69,6 +69,7 @@ bench: $(READY) .bench/venv/.installed ## Train and score beside the peers on th
 
 bench-speed: $(READY) ## Time every interface, the live cycle and the map on generated data; an hour; needs GNU time and wrk
 	$(BIN)/python -m benchmarks.ingest
+	$(BIN)/python -m benchmarks.exclusions
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.live
 	$(BIN)/python -m benchmarks.page

@@ -13,6 +13,7 @@ from traffic_tfm import Project
 CORNER, BLOCK = (10, 45), 0.003  # longitude and latitude, in degrees
 SETTINGS = """timezone = "Europe/Rome"
 country = "IT"
+future_weather = true
 step = "{step}"
 observations = {{ paths = "readings", units = {{ speed = "km/h" }} }}
 segments = {{ paths = "streets.gpkg" }}

@@ -15,7 +15,10 @@ Time = str | datetime | None  # as an argument
 
 
 def as_times(seconds: Any) -> pd.DatetimeIndex:
-    return pd.DatetimeIndex((np.asarray(seconds) * 1_000_000).astype("datetime64[us]"), tz="UTC")
+    microseconds = np.asarray(seconds) * 1_000_000
+    if microseconds.dtype == np.int64:  # needs no copy
+        return pd.DatetimeIndex(microseconds, dtype="datetime64[us, UTC]", copy=False)
+    return pd.DatetimeIndex(microseconds.astype("datetime64[us]"), tz="UTC")
 
 
 def as_seconds(times: Any) -> Seconds:

@@ -34,7 +34,7 @@ class Comparison(Result):
         span = f"from {self.origins[0]:%Y-%m-%d %H:%M} to {self.origins[-1]:%Y-%m-%d %H:%M} UTC"
         figures = self.scores.select_dtypes(float).map("{:,.3f}".format, na_action="ignore")
         table = figures.join(self.scores.filter(["verdict"])).astype(object).fillna("").reset_index()
-        table.insert(1, "scored", self.scores["scored"].map("{:,}".format).array)
+        table.insert(1, "scored", self.scores["scored"].map("{:,}".format).tolist())
         return [f"Task {self.task} ({self.unit}), {len(self.origins):,} origins {span}:", table, *self.notes]
 
     def as_dict(self) -> dict[str, Any]:

@@ -117,7 +117,7 @@ def _of_one_interval(rows: pd.DataFrame) -> pd.DataFrame:
     for measure in MEASURES:
         first, last = np.full(len(ids), END_OF_TIME_S), np.zeros(len(ids), np.int64)
         is_read = rows[measure].notna().to_numpy()
-        chosen = slice(None) if is_read.all() else is_read
+        chosen = slice(None) if is_read.all() else np.flatnonzero(is_read)
         np.minimum.at(first, codes[chosen], start[chosen])
         np.maximum.at(last, codes[chosen], start[chosen])
         result[f"first_{measure}"] = np.where(last > 0, first, np.nan)

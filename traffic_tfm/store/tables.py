@@ -53,6 +53,7 @@ COMMIT_OPTIONS: dict[str, Any] = {
     "commit_properties": CommitProperties(max_commit_retries=0),  # at a later version, its sequence would be wrong
     "post_commithook_properties": PostCommitHookProperties(cleanup_expired_logs=False),  # `compact` does that
 }
+CODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 COMPRESSION = WriterProperties(compression="ZSTD", compression_level=1)
 WRITE_OPTIONS: dict[str, Any] = COMMIT_OPTIONS | {"writer_properties": COMPRESSION}
 
@@ -302,10 +303,14 @@ class Table:
     def _write_files(self, frames: Iterator[pd.DataFrame]) -> list[AddAction]:
         """An error in making a frame is raised as it is, and not as a failure of the store."""
         failures: list[Exception] = []
+        # Parquet keeps ids in a dictionary anyway, so spelling them out first would only take time.
+        schema = pa.schema(
+            field.with_type(CODED_TEXT) if field.name == "segment_id" else field for field in self.schema
+        )
 
         def parts() -> Iterator[pa.Table]:
             try:
-                yield from (tidy.as_table(frame, self.schema) for frame in frames if len(frame))
+                yield from (tidy.as_table(frame, schema) for frame in frames if len(frame))
             except Exception as error:
                 failures.append(error)
                 raise

@@ -6,6 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from traffic_tfm.config import Source
@@ -32,7 +34,8 @@ def factorize(column: Column) -> Coded:
     else:
         codes, distinct = pd.factorize(column, use_na_sentinel=False)
     if isinstance(distinct.dtype, pd.StringDtype | pd.DatetimeTZDtype):
-        return Coded(codes, pd.Index(distinct.astype("str").fillna("").str.strip("\0").str.strip()))
+        texts = pa.array(distinct).cast(pa.large_string()).fill_null("")  # for times, 20 times as fast as pandas
+        return Coded(codes, pd.Index(pc.utf8_trim_whitespace(pc.utf8_trim(texts, "\0")), dtype="str"))
     return Coded(codes, pd.Index([cell_text(cell) for cell in distinct], dtype="str"))
 
 
@@ -73,7 +76,7 @@ class Codebook:
 
     def recode(self, column: Coded) -> NDArray[np.int32]:
         """Returns each row's code in this codebook."""
-        return self.encode(column.texts)[column.codes]
+        return self.encode(column.texts).take(column.codes)
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,7 @@ class Numbers:
 def numbers(column: Column, source: Source, where: str, thousands: bool = False) -> Numbers:
     """Reads either decimal mark. With `thousands`, values reach 1,000, so a mark may group digits instead."""
     sentinels = [cell.strip().casefold() for cell in source.missing]
-    codes: Codes | slice = slice(None)  # a numeric column needs no coding
+    codes: Codes | None = None  # a numeric column needs no coding
     if pd.api.types.is_numeric_dtype(column.dtype):
         values = column.to_numpy(np.float64, na_value=np.nan, copy=True)
         unreadable = np.isinf(values)
@@ -102,13 +105,22 @@ def numbers(column: Column, source: Source, where: str, thousands: bool = False)
         codes, texts = factorize(column)
         blank = texts.str.lower().isin([*BLANKS, *sentinels])
         texts = texts.where(~blank, "nan")
-        if texts.str.contains(r"[^\d.na-]").any() or source.decimal == "," or thousands:
+        if texts.str.contains(r"[^\d.na-]|\.\d{3}(?:$|\.)").any() or source.decimal == ",":
             texts = _with_decimal_point(texts, codes, column, source, where, thousands)
         valid = np.asarray(texts.str.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?"))
         values = texts.where(valid, "nan").astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan, copy=True)
         unreadable = ~valid & ~blank
-    values[unreadable | np.isin(values, pd.to_numeric(pd.Series(sentinels, dtype=object), errors="coerce"))] = np.nan
-    return Numbers(values[codes], unreadable[codes])
+    values[unreadable] = np.nan
+    if sentinels:
+        values[np.isin(values, pd.to_numeric(pd.Series(sentinels, dtype=object), errors="coerce"))] = np.nan
+    if codes is None:
+        return Numbers(values, unreadable)
+    return Numbers(values.take(codes), marked_rows(unreadable, codes))
+
+
+def marked_rows(marked_texts: NDArray[np.bool_], codes: Codes) -> NDArray[np.bool_]:
+    """Carries marks over from a column's distinct texts to its rows. Usually there are none, which is quick."""
+    return marked_texts.take(codes) if marked_texts.any() else np.zeros(len(codes), bool)
 
 
 def _with_decimal_point(

@@ -65,7 +65,7 @@ def first_rows(text: str, separator: str) -> Rows:
 def _whole_rows(lines: io.TextIOBase) -> str:
     """Reads the next block of text. It ends after a line, and not inside a quoted cell."""
     parts = [lines.read(CHUNK_CELLS * 6), lines.readline()]
-    quotes = sum(part.count('"') for part in parts)
+    quotes = sum(part.count('"') for part in parts if '"' in part)  # looking is far quicker than counting
     while quotes % 2 and len(parts) < 1000:
         parts.append(lines.readline())
         quotes += parts[-1].count('"')
@@ -83,7 +83,9 @@ def _cells(block: str, separator: str) -> pd.DataFrame:
             pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types={f"f{n}": kind for n in range(width + 1)}),
         )
-        if len(table) == block.count("\n") + (block[-1] != "\n") and not ('"' in block and f'{separator} "' in block):
+        if '"' not in block or (
+            len(table) == block.count("\n") + (block[-1] != "\n") and f'{separator} "' not in block
+        ):
             return from_arrow(table)
     rows = list(csv.reader(io.StringIO(block), delimiter=separator, skipinitialspace=True, strict=True))
     widest = max(map(len, rows))

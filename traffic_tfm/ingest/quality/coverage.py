@@ -49,13 +49,15 @@ def measure_coverage(
     gaps = _Gaps(len(summary), step_s)
     counts = np.zeros(len(summary), np.int64)
     for rows in prefetched(readings.slices([measure], since, end)):
-        segment = summary.index.get_indexer(rows["segment_id"].cat.categories)[rows["segment_id"].cat.codes]
-        seconds = rows["start"].to_numpy()
-        known = segment >= 0
-        shown = known & (seconds >= days[0] * DAY_S) & (seconds <= last_s)
-        daily.add(segment[shown], seconds[shown] // DAY_S - days[0], rows[measure].to_numpy()[shown])
-        gaps.add(segment[known], seconds[known])
-        counts += np.bincount(segment[known], minlength=len(summary))
+        segment = summary.index.get_indexer(rows["segment_id"].cat.categories).take(rows["segment_id"].cat.codes)
+        seconds, values = rows["start"].to_numpy(), rows[measure].to_numpy()
+        if segment.min(initial=0) < 0:  # a segment has come since the summary was made
+            seconds, values, segment = (column[segment >= 0] for column in (seconds, values, segment))
+        gaps.add(segment, seconds)
+        counts += np.bincount(segment, minlength=len(summary))
+        is_shown = (seconds >= days[0] * DAY_S) & (seconds <= last_s)
+        shown = slice(None) if is_shown.all() else is_shown
+        daily.add(segment[shown], seconds[shown] // DAY_S - days[0], values[shown])
 
     is_judged = daily.count >= DAY_S // step_s / 2  # the days with at least half their readings
     suspect = is_judged & daily.look_dead(has_whole_past=since <= first)
@@ -117,9 +119,12 @@ class _Gaps:
         # A key holds the segment in its high bits and the time in its low bits, so one sort orders by both.
         # Each segment's newest reading so far joins in, so that a gap across two slices counts.
         seen = np.flatnonzero(self.newest_s)
-        keys = np.sort(np.concatenate([segment << 32 | seconds, seen << 32 | self.newest_s[seen]]))
-        segment = keys >> 32
-        before_gap = np.flatnonzero((np.diff(keys) > self._step_s) & (np.diff(segment) == 0))
-        np.add.at(self.count, segment[before_gap], 1)
-        np.maximum.at(self.longest_s, segment[before_gap], keys[before_gap + 1] - keys[before_gap] - self._step_s)
-        np.maximum.at(self.newest_s, segment, keys & 0xFFFFFFFF)
+        keys = np.concatenate([segment << 32 | seconds, seen << 32 | self.newest_s[seen]])
+        keys.sort()
+        jumps = np.flatnonzero(np.diff(keys) > self._step_s)
+        before, after = keys[jumps], keys[jumps + 1]
+        is_gap = before >> 32 == after >> 32
+        np.add.at(self.count, before[is_gap] >> 32, 1)
+        np.maximum.at(self.longest_s, before[is_gap] >> 32, (after - before)[is_gap] - self._step_s)
+        newest = np.append(before[~is_gap], keys[-1:])
+        self.newest_s[newest >> 32] = newest & 0xFFFFFFFF

@@ -106,6 +106,9 @@ def _interval_start(instant: Seconds, zone: str, step_s: int, ends: bool, jitter
 
 def _strays(starts: Seconds, rows: NDArray[np.int64], stored_from_s: float) -> NDArray[np.bool_]:
     """Marks stamps that span less than a day and lie far from all others, as a mistyped year does."""
+    known = starts[~np.isnan(starts)]
+    if not len(known) or max(known.max(), stored_from_s) - known.min() <= 360 * DAY_S:
+        return np.zeros(len(starts), bool)
     stamps = pd.DataFrame({"start": starts, "rows": rows}).dropna().sort_values("start")
     groups = stamps.groupby((stamps["start"].diff() > 360 * DAY_S).cumsum())
     brief = groups["start"].transform("max") - groups["start"].transform("min") < DAY_S

@@ -20,7 +20,7 @@ class Origins:
     problems: dict[int, InputError]  # by file, why it cannot be stored
 
     def field(self, rows: pd.DataFrame, name: str) -> np.ndarray:
-        return np.asarray(self.stamps[name].to_numpy()[rows["stamp"].to_numpy()])
+        return np.asarray(self.stamps[name].to_numpy().take(rows["stamp"].to_numpy()))
 
     def label(self, rows: pd.DataFrame) -> str:
         """Of the first row's table."""

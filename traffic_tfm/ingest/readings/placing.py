@@ -65,17 +65,20 @@ class Placer:
         segment, start, late_s = rows["segment"].to_numpy(np.int64), rows["start"].to_numpy(), rows["late_s"].to_numpy()
         counts = np.bincount(segment, minlength=len(self.row_counts))
         self.row_counts += counts
-        np.minimum.at(self._first, segment, start)
-        np.maximum.at(self._last, segment, start)
         if "volume" in rows:
             self._has_counts = not self._is_rate
             self._is_doubtful[segment[rows["volume"].to_numpy() > highest_volume(step_s)]] = True
         self._is_doubtful[segment[rows["interval_s"].to_numpy() != step_s]] = True
 
-        ordered = np.sort(segment << 34 | start)
+        keys = segment << 34 | start
+        ordered = np.sort(keys)
+        seen = np.flatnonzero(counts)
+        stops = counts.cumsum()[seen]
+        self._first[seen] = np.minimum(self._first[seen], ordered[stops - counts[seen]] % (1 << 34))
+        self._last[seen] = np.maximum(self._last[seen], ordered[stops - 1] % (1 << 34))
         gap_s = np.diff(ordered)  # vast between two segments
         is_step = gap_s == step_s
-        if is_step.sum() == len(rows) - np.count_nonzero(counts):  # no reading is missing or doubled
+        if is_step.sum() == len(rows) - len(seen):  # no reading is missing or doubled
             self._has_neighbours |= counts > 1
             gap_s, ordered = gap_s[:0], ordered[:0]
         else:
@@ -83,11 +86,9 @@ class Placer:
         if late_s.any():
             self._is_inside[segment[np.abs(late_s) > jitter_s(step_s) + 1]] = True
             self._is_doubtful[ordered[1:][gap_s == 0] >> 34] = True
-        if self._has_counts:
-            # `equal` lists the second of two long gaps that are equal. Rows that go missing by chance make few.
-            equal = np.flatnonzero((gap_s[1:] == gap_s[:-1]) & (gap_s[1:] > step_s) & (gap_s[1:] <= DAY_S)) + 1
-            in_a_row = np.isin(equal - 1, equal) & np.isin(equal - 2, equal)
-            self._is_doubtful[ordered[equal[in_a_row | (gap_s[equal] > 2 * step_s)]] >> 34] = True
+        if self._has_counts and "volume" in rows:
+            may_be_longer = _runs_that_may_be_longer(ordered, gap_s, pd.Series(rows["volume"].to_numpy(), keys), step_s)
+            self._is_doubtful[ordered[may_be_longer] >> 34] = True
 
     def doubtful(self) -> np.ndarray:
         """Marks the segments whose readings may not simply cover one step each."""
@@ -212,3 +213,24 @@ class Placer:
         says_something = rows.filter([*VALUES, "total"]).notna().any(axis=1) & ~is_too_long
         origins.findings.rows_read -= int((~says_something).sum())
         return rows[says_something]
+
+
+def _runs_that_may_be_longer(
+    ordered: np.ndarray, gap_s: np.ndarray, volumes: "pd.Series[float]", step_s: int
+) -> np.ndarray:
+    """Returns a place in `ordered`, the sorted keys of `volumes`, for each run of equal gaps that `Spacing` should see.
+
+    Rows that go missing by chance make short runs, whose counts are no higher than the one before.
+    """
+    second = np.flatnonzero((gap_s[1:] == gap_s[:-1]) & (gap_s[1:] > step_s) & (gap_s[1:] <= DAY_S)) + 1
+    begins = np.flatnonzero(np.diff(second, prepend=-1) > 1)
+    second, gaps = second[begins], np.diff(begins, append=len(second)) + 1
+    is_enough = (gaps >= 4) | (gap_s[second] > 2 * step_s)
+    second, gaps = second[is_enough], gaps[is_enough]
+    if not len(second):
+        return second
+    before = np.maximum(second - 2, 0)
+    volumes = volumes[volumes.index.isin(ordered[np.append(second, before)])].groupby(level=0).max()
+    inside, earlier = (volumes.loc[ordered[places]].to_numpy() for places in (second, before))
+    stays_level = (gap_s[before] == step_s) & (inside < 0.6 * earlier * gap_s[second] / step_s)
+    return second[~stays_level | (gaps >= CONVINCING_GAPS / 2)]

@@ -19,7 +19,8 @@ class Scratch:
 
     def put(self, rows: pd.DataFrame | pa.Table) -> int:
         number = next(self._numbers)
-        table = pa.table(rows.reset_index(drop=True)) if isinstance(rows, pd.DataFrame) else rows
+        # As plain arrays, columns need no copy in either direction.
+        table = pa.table({name: rows[name].to_numpy() for name in rows}) if isinstance(rows, pd.DataFrame) else rows
         if self._folder:
             feather.write_feather(table, self._folder / str(number), compression="uncompressed")
         else:

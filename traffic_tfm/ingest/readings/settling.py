@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from traffic_tfm.config import Config, ObservationSource
+from traffic_tfm.ingest.formats.cells import marked_rows
 from traffic_tfm.ingest.readings import vehicles
 from traffic_tfm.ingest.readings.duplicates import Duplicates
 from traffic_tfm.ingest.readings.lane_sums import LaneSums
@@ -15,6 +16,7 @@ from traffic_tfm.ingest.readings.placing import Earlier, Placer
 from traffic_tfm.ingest.readings.running_totals import check_not_rising
 from traffic_tfm.ingest.readings.scratch import Scratch
 from traffic_tfm.ingest.readings.slicing import SLICE_ROWS, in_slices, read_slice, slice_numbers
+from traffic_tfm.prefetch import prefetched
 from traffic_tfm.progress import tracked
 from traffic_tfm.task import VALUES
 
@@ -49,10 +51,9 @@ class Settler:
 
     def settle(self, chunks: list[int], is_confirmed: bool) -> None:
         starts = []
-        for parts in tracked(
-            in_slices(self._scratch, chunks, slice_numbers(self._origins.stamps, self._zone)), "Checking"
-        ):
-            rows = self._one_row_each(read_slice(self._scratch, parts), is_confirmed)
+        slices = in_slices(self._scratch, chunks, slice_numbers(self._origins.stamps, self._zone))
+        unsettled = (read_slice(self._scratch, parts) for parts in tracked(slices, "Checking"))
+        for rows in prefetched(self._one_row_each(rows, is_confirmed) for rows in unsettled):
             if len(rows):
                 self._check_volumes(rows)
                 self.placer.screen(rows)
@@ -91,7 +92,7 @@ class Settler:
     def _check_volumes(self, rows: pd.DataFrame) -> None:
         """Looks at each segment in the first slice that has it."""
         if "volume" in rows and self._source.cumulative is None and self._source.layout != "row-per-vehicle":
-            is_new = self.placer.row_counts[rows["segment"].to_numpy()] == 0
+            is_new = marked_rows(self.placer.row_counts == 0, rows["segment"].to_numpy())
             if is_new.any():
                 check_not_rising(rows if is_new.all() else rows[is_new], self._step_s, self._origins)
 

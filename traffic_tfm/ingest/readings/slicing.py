@@ -12,7 +12,7 @@ from traffic_tfm.ingest.readings.scratch import Scratch
 from traffic_tfm.instants import as_seconds, as_times
 from traffic_tfm.task import DAY_S, HOUR_S
 
-SLICE_ROWS = 2_000_000
+SLICE_ROWS = 1_000_000
 
 Part = tuple[int, int, int]  # a chunk, and the start and stop of some of its rows
 

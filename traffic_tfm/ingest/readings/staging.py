@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from traffic_tfm.config import Config, ObservationSource
 from traffic_tfm.errors import InputError, TooLargeError
 from traffic_tfm.ingest.findings import Findings
-from traffic_tfm.ingest.formats.cells import Codebook
+from traffic_tfm.ingest.formats.cells import Codebook, marked_rows
 from traffic_tfm.ingest.formats.tables import Table
 from traffic_tfm.ingest.readings.intervals import interleaved, table_interval_s, to_intervals
 from traffic_tfm.ingest.readings.lanes import Lanes, combine_lane_columns
@@ -197,7 +197,7 @@ class Staging:
         self.findings.rows_read += int(has_reading.sum())
 
         codes, ids = raw.segment
-        has_id = np.asarray((ids != "") & (ids.str.len() <= MAX_ID_LENGTH))[codes]
+        has_id = ~marked_rows(np.asarray((ids == "") | (ids.str.len() > MAX_ID_LENGTH)), codes)
         lost = has_reading & ~has_id
         self.findings.reject(label, raw.row[lost], "segment_id", ids[codes[lost]].str[:40], NO_ID)
         segment = self._ids.recode(raw.segment)
@@ -232,10 +232,11 @@ class Staging:
             limit = HIGHEST_IN_BASE_UNITS[name] / stored_unit
         converted = values * factor
         for wrong, reason in ((values < 0, f"negative {name}"), (converted > limit, f"{name} above {limit:,.0f}")):
-            self.findings.reject(label, rows[wrong], name, values[wrong], reason)
-            converted[wrong] = np.nan
+            if wrong.any():
+                self.findings.reject(label, rows[wrong], name, values[wrong], reason)
+                converted[wrong] = np.nan
         is_total = name == "volume" and self.source.cumulative
-        return converted if is_total else converted.clip(max=np.finfo(np.float32).max).astype(np.float32)
+        return converted if is_total else converted.clip(max=np.finfo(np.float32).max, out=converted).astype(np.float32)
 
     def _parse_stamps(
         self, layout: Layout, texts: "pd.Index[str]", first_code: int, counts: dict[int, np.ndarray]

@@ -73,7 +73,8 @@ def exclude(
         commit = readings.begin()
         earlier = readings.stored.rules.at(commit.sequence - 1).amendments
         number = int(max(earlier["number"][earlier["kind"] == "excluded"], default=0)) + 1
-        rules = pd.DataFrame({"segment_id": segment_ids or [None]}).drop_duplicates()
+        every_segment = [None]
+        rules = pd.DataFrame({"segment_id": segment_ids if segment_ids else every_segment}).drop_duplicates()
         if named:
             rules = rules.merge(pd.DataFrame({"source": list({entry.source for entry in named})}), how="cross")
         rules = rules.assign(number=number, start=start, end=end, reason=reason.strip())
