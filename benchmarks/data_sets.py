@@ -63,7 +63,11 @@ class DataSet:
         files = {kind: self.folder / file for kind, file in FILES.items() if (self.folder / file).exists()}
         settings = {key: value for key, value in self.about.items() if key not in self.split}
         given = {"observations": self.folder / "observations.parquet"} | files | settings | changes
-        project = Project.init(self.results / name, **given)
+        folder = Project.init(self.results / name, **given).folder
+        if "weather" in files:  # the observed weather stands in for forecasts, which docs/benchmarks.md says
+            settings_file = folder / "traffic.toml"
+            settings_file.write_text("future_weather = true\n" + settings_file.read_text("utf-8"), "utf-8")
+        project = Project(folder)
         project.ingest()
         return project
 

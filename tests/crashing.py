@@ -3,12 +3,13 @@
 import itertools
 import os
 import time
+from contextlib import suppress
 
 import pandas as pd
 from fastapi.testclient import TestClient
 from traffic_tfm.service.app import create_app
 
-from traffic_tfm import Project
+from traffic_tfm import InputError, Project
 from traffic_tfm.ingest import unfinished
 from traffic_tfm.ingest.feed import ingest_feed
 from traffic_tfm.ingest.from_requests import PostedBody, store_posted_observations
@@ -67,6 +68,44 @@ def read(project):
         run = client.get("/v1/forecasts").raise_for_status().json()
         yield f"{run['created']} {len(run['forecasts'])}"
         time.sleep(0.2)
+
+
+def mended_file(number):
+    """Every row holds `number`, and one of the rows, which differs each time, is deleted."""
+    rows = pd.concat([batch("mend", hour) for hour in range(3)], ignore_index=True).assign(volume=number + 1)
+    return rows.drop(ROWS + number % ROWS)
+
+
+def mend(project):
+    for number in itertools.count(len(notes(project.folder, "mend")) + 1):
+        mended_file(number).to_csv(project.folder / "next", index=False)
+        os.replace(project.folder / "next", project.folder / "obs-mend.csv")
+        project.ingest()
+        yield number
+
+
+def reread(project):
+    while True:
+        with suppress(InputError):  # `mend` may replace its file during the read
+            yield project.ingest(reread=True).files_read
+
+
+def exclude(project):
+    """Takes a file out and puts it back, in turn."""
+    while True:
+        in_force = project.exclusions().query("undone.isna()")["number"]
+        if len(in_force):
+            yield f"undone {project.exclude(undo=int(in_force.item())).number}"
+        else:
+            yield f"excluded {project.exclude(source='obs-out.csv', reason='a test').number}"
+
+
+def watch(project):
+    while True:
+        rows = project.observations()
+        by_writer = rows.groupby(rows["segment_id"].str.rstrip("0123456789"))["volume"]
+        sizes = by_writer.size().reindex(["mend", "out", "still"], fill_value=0)
+        yield " ".join(map(str, [by_writer.nunique().get("mend"), *sizes]))
 
 
 def work(name, folder):

@@ -17,11 +17,9 @@ from tests.making import KEY, cli, free_port, readings, wait_for
 from traffic_tfm import InputError, Project
 
 
-@pytest.mark.slow
-def test_no_acknowledged_row_is_lost_or_doubled_and_no_partial_run_is_served_across_kills(project_of):
-    project = project_of({"obs.csv": readings()})
-    project.ingest(), project.train(max_steps=2)
-    first, folder, chance = project.forecast(), project.folder, random.Random(0)
+def kill_at_random(folder, victims, watcher):
+    """Runs the workers of `crashing` with these names, and starts each victim again after it has been killed."""
+    chance = random.Random(0)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["tests.crashing", "traffic_tfm.live.upkeep"])
 
@@ -30,12 +28,12 @@ def test_no_acknowledged_row_is_lost_or_doubled_and_no_partial_run_is_served_acr
         process.start()
         return process
 
-    workers = {name: start(name) for name in ("post", "drop", "forecast", "compact", "read")}
+    workers = {name: start(name) for name in [*victims, watcher]}
     try:
         wait_for(lambda: all(crashing.notes(folder, name) for name in workers) or crashing.notes(folder, "errors"))
         for _ in range(int(os.environ.get("KILLS", 12))):
             time.sleep(chance.uniform(0, 1.2))
-            name = chance.choice(["post", "drop", "forecast", "compact"])
+            name = chance.choice(victims)
             workers[name].kill(), workers[name].join()
             workers[name] = start(name)
         done = {name: len(crashing.notes(folder, name)) for name in workers}
@@ -46,8 +44,35 @@ def test_no_acknowledged_row_is_lost_or_doubled_and_no_partial_run_is_served_acr
         for worker in workers.values():
             worker.kill(), worker.join()
     print("acknowledged:", done)
-
     assert crashing.notes(folder, "errors") == []
+
+
+@pytest.mark.slow
+def test_readers_see_only_whole_mends_rereads_and_exclusions_across_kills(project_of):
+    files = {f"obs-{name}.csv": crashing.batch(name, 0) for name in ("out", "still")}
+    project = project_of(files | {"obs-mend.csv": crashing.mended_file(0)})
+    project.ingest()
+    kill_at_random(project.folder, ["mend", "reread", "exclude", "compact"], "watch")
+
+    # Each look gives the mended file's distinct values, and then the number of rows from each file.
+    assert set(crashing.notes(project.folder, "watch")) <= {"1 59 20 20", "1 59 0 20"}
+    exclusions = project.exclusions().set_index("number")
+    for done, number in map(str.split, crashing.notes(project.folder, "exclude")):
+        assert pd.notna(exclusions.loc[int(number), "undone" if done == "undone" else "recorded"])
+    project.ingest()
+    stored = project.observations().query("segment_id.str.startswith('mend')")
+    written = pd.read_csv(project.folder / "obs-mend.csv", parse_dates=["time"])
+    assert len(stored.merge(written.astype({"volume": "float32"}))) == len(stored) == len(written)
+    assert project.check().is_sound
+
+
+@pytest.mark.slow
+def test_no_acknowledged_row_is_lost_or_doubled_and_no_partial_run_is_served_across_kills(project_of):
+    project = project_of({"obs.csv": readings()})
+    project.ingest(), project.train(max_steps=2)
+    first, folder = project.forecast(), project.folder
+    kill_at_random(folder, ["post", "drop", "forecast", "compact"], "read")
+
     store = project.workspace.store
     raw = store.readings.table.read(f"time >= '{crashing.START.isoformat()}'")
     acknowledged = pd.concat(

@@ -233,4 +233,4 @@ def _runs_that_may_be_longer(
     volumes = volumes[volumes.index.isin(ordered[np.append(second, before)])].groupby(level=0).max()
     inside, earlier = (volumes.loc[ordered[places]].to_numpy() for places in (second, before))
     stays_level = (gap_s[before] == step_s) & (inside < 0.6 * earlier * gap_s[second] / step_s)
-    return second[~stays_level | (gaps >= CONVINCING_GAPS / 2)]
+    return np.asarray(second[~stays_level | (gaps >= CONVINCING_GAPS / 2)])
