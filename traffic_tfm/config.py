@@ -190,6 +190,7 @@ class ObservationSource(Source):
     segment_id: Names = []
     site: str | None = None
     lane: str | None = None
+    total_lane: str | None = None  # the name of a lane or class that is the sum of the others
     absent_is_zero: bool | None = None  # whether a lane or class without a row counted nothing
     interval: Step | None = None  # that one reading covers; by default, the spacing of each segment's stamps
     cumulative: bool | None = None  # whether volumes are running totals

@@ -147,7 +147,7 @@ def _notes(workspace: Workspace, restless: list[Path]) -> Iterator[str]:
     patterns = [pattern for source in workspace.config.sources for pattern in source.paths]
     outside = [pattern for pattern in patterns if not _is_inside(pattern, workspace.folder)]
     if outside:
-        yield f"Source files outside the project were not copied: {some(outside)}."
+        yield f"Source files outside the project were not copied: {', '.join(outside)}."
     if restless:
         yield f"These files kept changing, so their copies may end early: {some(restless)}."
     if workspace.mlflow.server:

@@ -7,7 +7,7 @@ from traffic_tfm.task import MEASURES
 
 WHERE_FILES_LIE = {"paths", "exclude", "url", "token_variable"}
 MEANING = {
-    *("layout", "segment_id", "site", "lane", "interval", "cumulative"),
+    *("layout", "segment_id", "site", "lane", "total_lane", "interval", "cumulative"),
     *("time", "stamps", "date_order", "timezone_per_segment", "measure", *MEASURES),
 }
 

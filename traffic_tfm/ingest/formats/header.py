@@ -23,6 +23,9 @@ def find_header(rows: Rows, source: Source, wanted: set[str]) -> tuple[Rows, lis
     # A block of details above the table can have a header of its own, so the last one with data below it counts.
     candidates = [i for i in full_rows if wanted_counts[i] and not has_number[i] and any(has_number[i:])]
     best = max(full_rows, key=lambda i: wanted_counts[i])
+    if has_number[best] and wanted_counts[best] < 2:  # it may be a detail, such as `Date;13.05.2025`
+        after_blank = [i for i in full_rows if i and not widths[i - 1] and not has_number[i]]
+        candidates = candidates or [i for i in after_blank if sum(has_number[i:]) > sum(has_number[:i])][:1]
     place = rows.index(rows[candidates[-1]]) if candidates and candidates[-1] > best else best
     names = source.header or rows[place]
     while len(names) > 1 and not names[-1]:

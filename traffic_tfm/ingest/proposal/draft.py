@@ -292,11 +292,7 @@ class Draft:
             top.hint("country", "DE-BE", "for public holidays, with the subdivision if there is one")
         top.hint("joined_segments", {"old id": "new id"}, "joins a replaced or renamed sensor to its history")
         if not self.step_s:
-            top.ask(
-                "step",
-                format_duration(ASKED_STEP_S),
-                "the interval that one reading covers, which the files do not show",
-            )
+            top.ask("step", format_duration(ASKED_STEP_S), "the interval that one reading covers")
         else:
             top.set("step", format_duration(self.step_s), "of the readings")
 

@@ -14,7 +14,7 @@ from traffic_tfm.ingest.formats.tables import name_key, plain
 from traffic_tfm.ingest.proposal.block import Block
 from traffic_tfm.ingest.proposal.names import WEATHER, WORDS, id_rank, means, named
 from traffic_tfm.ingest.proposal.sample import FILE, Sample
-from traffic_tfm.ingest.readings.titles import labelled_cells
+from traffic_tfm.ingest.readings.titles import FROM_PATH, filled_in, labelled_cells
 
 FEW = 0.1  # the share of rows that may repeat another's id and time
 SNAPSHOT_S = 600
@@ -85,7 +85,7 @@ class IdFinder:
         """Proposes `site` where the columns `naming` do not name one, or files differ for the same `key` and times."""
         table = self.sample.table
         labels = named(labelled_cells(table), "site")
-        each = "{sheet}" if block.answers.get("sheet") == "*" else "{file}"
+        each = "{sheet}" if block.answers.get("sheet") == "*" else self._part_of_path(key)
         name = re.sub(r"(\.\w+)+$", "", table.name)
         collide = self._files_collide(key)
         are_parts = all(means(column, "direction", "heading", "channel") for column in naming)
@@ -102,6 +102,17 @@ class IdFinder:
             block.set("site", name, "one site, with no id column; any name will do")
         else:
             block.ask("site", name, f'if all the files are of one site; "{each}" if each is a site of its own')
+
+    def _part_of_path(self, key: list[str]) -> str:
+        """Returns the first label for a part of the files' paths that keeps their rows apart."""
+        for label in FROM_PATH:
+            names = np.array([filled_in(label, table) for table in self.sample.alike])
+            sites = self._rows[[FILE, *self.time, *key]].drop_duplicates()
+            sites[FILE] = names[sites[FILE]]
+            is_plain_name = label == FROM_PATH[0] and names[0] == filled_in("{file}", self.sample.table)
+            if len(set(names)) > 1 and all(names) and sites.duplicated().mean() < FEW:
+                return "{file}" if is_plain_name else label
+        return "{file}"
 
     @cached_property
     def _unused(self) -> list[str]:

@@ -25,6 +25,7 @@ WORDS = {
     "time": "time|date|datetime|timestamp|tstamp|stamp|ts|epoch|day|tag|datum|zeit|zeitstempel|fecha|horodate|data",
     "start": "start|begin|beginning|from|debut|von|beginn",
     "end": "end|ending|until|to|fin|bis|ende|enddatum",
+    "made": "print(ed)?|export(ed)?|created|generated|download(ed)?|druck\\w*|erstell\\w*",
     "utc": "utc|gmt",
     "year": "year|yr|jahr|annee|ano",
     "month": "month|m|monat|mois|mes",
@@ -32,7 +33,7 @@ WORDS = {
     "hour": "hour|hr|hh|h|stunde|heure|hora|uur|ora|time|uhrzeit|zeit|interval|period",
     "minute": "minute|min|mm",
     "id": (
-        "id|[a-z]{2,4}id(?<!valid)|nr|zst|identifiant|identificador|tmc|code|kennung|kurzname|nummer|no|number|"
+        "id|[a-z]{2,4}id(?<!valid)|nr|zst|identifiant|identificador|tmc|code|ref|kennung|kurzname|nummer|no|number|"
         "\\w*(番号|编号)"
     ),
     "serial": "no|nr|number|nummer|row|record|index|serial|seq|unnamed|column_1|^veh(icle)?$",

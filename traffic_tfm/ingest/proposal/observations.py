@@ -52,7 +52,8 @@ def propose_observations(block: Block, paths: list[Path], measure: str | None, s
     numeric = [c for c in numeric if not sample.is_serial(c) and not (means(c, "speed") and is_bin(c))]
     readings = [c for c in numeric if measure_of(c) or not (means(c, *NOT_READINGS) or _is_site_id(sample, c, time))]
     by_measure: ByMeasure = {m: [c for c in readings if measure_of(c) == m] for m in MEASURES}
-    if time and not by_measure["volume"] and propose_vehicles(block, sample, time):
+    counts = [c for c in by_measure["volume"] if not (means(c, "of_a_vehicle") or sample.is_all_ones(c))]
+    if time and not counts and propose_vehicles(block, sample, time):
         by_measure = {"speed": by_measure["speed"]}
         used = _propose_measures(block, sample, by_measure, [], "speed" if measure == "speed" else None)
     elif time and (segments := _segment_columns(sample, time, readings, by_measure)):
@@ -88,12 +89,14 @@ def _likely_header(sample: Sample, measure: str | None) -> list[str]:
 
 def _with_date_from_title(sample: Sample) -> Sample:
     """Adds the date from a labelled cell above the header, or from the file's name, as a column named `{label}`."""
-    labels = [label for label in named(labelled_cells(sample.table), "time") if not means(label, "end")]
-    for label in [*labels, "file"]:
-        with suppress(InputError):
-            dated = Sample([with_title_columns(table, [f"{{{label}}}"]) for table in sample.tables])
-            if dated.dates:
-                return dated
+    labels = [label for label in named(labelled_cells(sample.table), "time") if not means(label, "end", "made")]
+    for candidates in (labels, ["file"], [] if named(labelled_cells(sample.table), "made") else ["title"]):
+        dated = []
+        for label in candidates:
+            with suppress(InputError):
+                dated.append(Sample([with_title_columns(table, [f"{{{label}}}"]) for table in sample.tables]))
+        if dated := [candidate for candidate in dated if candidate.dates]:
+            return min(dated, key=lambda candidate: candidate.seconds(candidate.dates[:1])[0])  # a report comes later
     return sample
 
 
@@ -126,6 +129,8 @@ def _segment_columns(sample: Sample, time: list[str], columns: list[str], by_mea
         return []
     parts = [c for c in columns if c not in named(columns, "total", exactly=True)]
     are_kinds = all(means(c, "vehicle", "class") or is_bin(c) for c in parts) and parts != columns
+    if len(parts) == len(columns) and not any(map(measure_of, parts)):
+        parts = [c for c in parts if c not in sample.sum_of_others(columns) and not sample.is_all_ones(c)] or parts
     are_places = not any(map(measure_of, parts)) and not are_kinds and _has_row_per_time(sample, time)
     return parts if len(named(parts, "heading")) > 1 or (len(parts) > 1 and are_places) else []
 
@@ -206,11 +211,7 @@ def _choose_columns(sample: Sample, measure: str, candidates: list[str]) -> list
         return exact or (totals if len(totals) == 1 else not_lanes)
     if not not_lanes and len({re.sub(r"\d+", "", c) for c in lanes}) == 1:
         return lanes
-    if measure == "volume" and len(candidates) > 2:
-        values = np.array([sample.numbers(c) for c in candidates])
-        is_sum_of_others = np.isclose(2 * values, values.sum(0)).mean(1) > 0.9
-        return [candidates[is_sum_of_others.argmax()]] if is_sum_of_others.any() else []
-    return []
+    return sample.sum_of_others(candidates) if measure == "volume" else []
 
 
 def _propose_flags(block: Block, sample: Sample, used: list[str]) -> None:

@@ -84,8 +84,8 @@ class Sample:
         self.columns = self.table.columns
         if not self.columns:
             raise InputError(f"{self.table.label} has no columns or attributes. Check that it is the right file.")
-        alike = [table for table in tables if table.columns == self.columns]
-        frames = [next(table.chunks(), pd.DataFrame(columns=self.columns))[self.columns] for table in alike]
+        self.alike = [table for table in tables if table.columns == self.columns]
+        frames = [next(table.chunks(), pd.DataFrame(columns=self.columns))[self.columns] for table in self.alike]
         frame = pd.concat(frames, ignore_index=True)
         frame = frame.astype({name: "category" for name in self.columns[:50] if frame[name].dtype == "str"}).copy()
         frame[FILE] = np.repeat(np.arange(len(frames)), [len(part) for part in frames])
@@ -131,14 +131,25 @@ class Sample:
     def numbers(self, name: str) -> np.ndarray:
         return cells.numbers(self.frame[name], NO_SETTINGS, self.table.label).values
 
+    def is_all_ones(self, name: str) -> bool:
+        return len(self.frame) >= 8 and self.distinct(name).tolist() == ["1"]
+
+    def sum_of_others(self, columns: list[str]) -> list[str]:
+        """Returns the one of the columns that nearly always is the sum of the others, or none."""
+        if not 2 < len(columns) <= WIDE_COLUMNS:
+            return []
+        values = np.array([self.numbers(column) for column in columns])
+        is_sum = np.isclose(2 * values, values.sum(0)).mean(1) > 0.9
+        return [columns[is_sum.argmax()]] if is_sum.any() and np.nansum(values) else []
+
     def repeats(self, name: str) -> bool:
         return 0 < len(self.distinct(name)) <= max(len(self.frame) / 2, 1)
 
     def is_serial(self, name: str) -> bool:
-        """Says whether a column is named like a row's number, and rises by one in nearly every row."""
+        """Says whether a column is named like a row's number, and moves by one in nearly every row."""
         if not means(name, "serial") or means(name, "site") or not self.is_number(name) or len(self.frame) < 3:
             return False
-        return bool((np.diff(self.numbers(name)) == 1).mean() > 0.7)
+        return bool((np.abs(np.diff(self.numbers(name))) == 1).mean() > 0.7)
 
     def runs_in_blocks(self, name: str) -> bool:
         """An id stays the same until a site's rows end; a reading, or a code for the kind of day, comes back."""

@@ -85,7 +85,7 @@ def propose_time_format(block: Block, texts: "pd.Index[str]", where: str, zone: 
 
 def _order_of_short_years(texts: "pd.Index[str]", regular: bool) -> DateOrder | None:
     """Where dates such as 25/05/13 could as well start with their year, returns the order that is the most recent."""
-    if not texts.str.match(r"\d\d[-/]\d\d?[-/]\d\d\b").any():
+    if not texts.str.match(r"\d\d[-/.]\d\d?[-/.]\d\d\b").any():
         return None
     latest: dict[DateOrder, float] = {}
     consecutive = 0
@@ -97,7 +97,8 @@ def _order_of_short_years(texts: "pd.Index[str]", regular: bool) -> DateOrder | 
     latest = {order: second for order, second in latest.items() if second < clock.now().timestamp() + 400 * DAY_S}
     if "year-first" not in latest or (regular and consecutive == 1):
         return None
-    return max(latest, key=lambda order: (latest[order] < clock.now().timestamp(), latest[order]))
+    order = max(latest, key=lambda order: (latest[order] < clock.now().timestamp(), latest[order]))
+    return None if order != "year-first" and texts.str.match(r"\d\d\.").any() else order  # dots mean day-first
 
 
 def _format_of(texts: "pd.Index[str]", stamps: Stamps) -> str | None:

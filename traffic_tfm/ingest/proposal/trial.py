@@ -76,7 +76,7 @@ def _usual_interval_s(gaps: "pd.Series[float]") -> int | None:
     commonest = int(rounded.mode().min())
     near = gaps[gaps.between(0.55 * commonest, 1.7 * commonest)]
     if not MINUTE_S <= commonest <= 1.5 * HOUR_S or (near == commonest).mean() > 0.55:
-        return commonest
+        return max(commonest, MINUTE_S)  # shorter readings add up
     return min(STEPS_S, key=lambda step: abs(np.log(step / near.mean())))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from traffic_tfm.errors import NeedsSettingError
+from traffic_tfm.ingest.readings.intervals import jitter_s
 from traffic_tfm.ingest.readings.origins import Origins
 
 OVERWRITTEN = "a later row has the same segment and time"
@@ -54,13 +55,21 @@ class Duplicates:
 
         steps = rows["start"].groupby(origins.field(rows, "zone")).diff()
         newest_first = in_hour["table"].map(np.sign(steps).groupby(table).sum() < 0)
-        same_stamp = in_hour.groupby([*series, "stamp"])
+        in_hour["late_s"] = self._without_jitter(in_hour)
+        same_stamp = in_hour.groupby([*series, "table", "start", "late_s"])
         is_second = same_stamp.cumcount(ascending=False).where(newest_first, same_stamp.cumcount()) > 0
         # Where stamps end their interval, a second 02:00 can take the first meaning of 03:00.
         taken = pd.MultiIndex.from_frame(in_hour.loc[is_second, [*series, "table", "second", "late_s"]])
         is_second |= pd.MultiIndex.from_frame(in_hour[[*series, "table", "start", "late_s"]]).isin(taken)
         rows.loc[in_hour.index[is_second], "start"] = in_hour["second"][is_second]
         return rows.drop(index=is_copy.index[is_copy])
+
+    def _without_jitter(self, rows: pd.DataFrame) -> "pd.Series[int]":
+        """Returns `late_s`, but 0 for a series that has at most two rows in a step, which are those of both hours."""
+        series = [rows[name] for name in (*self.series, "table")]
+        in_step = rows.groupby([*series, "start"])["late_s"].transform("size")
+        is_on_edge = rows["late_s"].abs() <= jitter_s(rows["interval_s"].min())
+        return rows["late_s"].mask(((in_step <= 2) & is_on_edge).groupby(series).transform("all"), 0)
 
     def without_conflicts(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Copies count once. Of rows that disagree, the last wins."""

@@ -10,12 +10,14 @@ from traffic_tfm.errors import NeedsSettingError
 from traffic_tfm.ingest.readings.origins import Origins
 
 MOMENT = ["segment", "start", "late_s"]
+TELLING_INTERVALS = 5
 
 
 @dataclass(frozen=True)
 class LaneSums:
     origins: Origins
     count_lanes: Callable[[pd.DataFrame], np.ndarray]
+    names: "pd.Index[str]"  # by lane code
     absent_is_zero: bool | None
     shared_files: set[int] = field(default_factory=set)  # those whose lanes were added to another file's
 
@@ -41,6 +43,7 @@ class LaneSums:
             summed["closed"] = groups["closed"].min()
         if "volume" in measures:
             present = groups["volume"].transform("size")
+            self._check_for_total(rows[present > 2], groups["volume"].transform("sum")[present > 2])
             lanes = present if self.absent_is_zero else self.count_lanes(rows)
             partial = groups["volume"].transform("count") < lanes
             if self.absent_is_zero is None and partial.any():
@@ -67,15 +70,30 @@ class LaneSums:
         self.shared_files.update(split["file"][several].unique().tolist())
         return pd.concat([rows[~is_split], split.assign(file=last_file[split.index])], ignore_index=True)
 
+    def _check_for_total(self, rows: pd.DataFrame, sums: "pd.Series[float]") -> None:
+        """Asks where one lane nearly always has as many vehicles as the others together."""
+        rows = rows.assign(is_half=2 * rows["volume"] == sums)[sums > 0]
+        by_lane = rows.groupby("lane")["is_half"].agg(["mean", "size"])
+        totals = by_lane[(by_lane["mean"] > 0.9) & (by_lane["size"] >= TELLING_INTERVALS)]
+        if len(totals):
+            code = int(totals["mean"].idxmax())
+            example, name = rows[rows["lane"] == code], self.names[code]
+            error = NeedsSettingError(
+                f"{self.origins.label(example)}: the lane or class {name!r} is the sum of the others.",
+                setting="Name it as `total_lane`, so that its vehicles are not counted twice.",
+                change="Leave its rows out.",
+                likely={"total_lane": name},
+            )
+            self.origins.refuse(example, error)
+
     def _check_absent(self, rows: pd.DataFrame) -> None:
-        """Asks where a segment often lacks a row whose count would be small, since exports leave out zeros."""
+        """Asks where a segment often lacks a row, and has very small counts but no zero: exports leave out zeros."""
         moments = rows.groupby(MOMENT, as_index=False).agg(
-            {"volume": "sum", "is_absent": "last", "row": "first", "stamp": "first"}
+            {"volume": "min", "is_absent": "last", "row": "first", "stamp": "first"}
         )
-        lacking = moments[moments["is_absent"]].groupby("segment")["volume"]
-        whole = moments[~moments["is_absent"]].groupby("segment")["volume"].mean().reindex(lacking.size().index)
-        is_often = lacking.size() > np.maximum(4, 0.2 * moments.groupby("segment").size()[whole.index])
-        for segment in whole.index[is_often & ~(lacking.mean() < 0.75 * whole)][:100]:
+        segments = moments.groupby("segment").agg({"volume": "min", "is_absent": "sum"})
+        omits_zeros = segments["volume"].between(1, 3) & (segments["is_absent"] >= TELLING_INTERVALS)
+        for segment in segments.index[omits_zeros][:100]:
             example = moments[moments["is_absent"] & (moments["segment"] == segment)]
             error = NeedsSettingError(
                 f"{self.origins.label(example)}, row {example['row'].iloc[0]}: {self.origins.ids[segment]!r} has no "

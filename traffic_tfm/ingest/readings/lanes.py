@@ -23,6 +23,7 @@ class Lanes:
     """The lanes seen in one ingest. A lane exists from a week before its first row to a week after its last."""
 
     earlier: pd.DataFrame | None  # from earlier ingests, as `spans` returns them
+    total: str | None = None  # a name for all lanes together, besides the usual ones
     names: Codebook = field(default_factory=Codebook)
     _spans: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=SPAN_COLUMNS, dtype=int))
 
@@ -64,7 +65,9 @@ class Lanes:
         return rows[rows["lane"].isin(totals["lane"]) | ~rows["segment"].isin(totals["segment"])].reset_index(drop=True)
 
     def _totals(self) -> pd.DataFrame:
-        return self._spans[self.names.texts.str.fullmatch(TOTALS)[self._spans["lane"]]]
+        names = self.names.texts
+        is_total = names.str.fullmatch(TOTALS) | names.str.casefold().isin([self.total and self.total.casefold()])
+        return self._spans[is_total[self._spans["lane"]]]
 
 
 def _joined(spans: list[pd.DataFrame]) -> pd.DataFrame:

@@ -37,7 +37,9 @@ class Settler:
         self._scratch = scratch
         self._origins = origins
         self._lanes = lanes
-        self._lane_sums = LaneSums(origins, lanes.counter(origins.ids), source.absent_is_zero) if source.lane else None
+        self._lane_sums: LaneSums | None = None
+        if source.lane:
+            self._lane_sums = LaneSums(origins, lanes.counter(origins.ids), lanes.names.texts, source.absent_is_zero)
         ends = bool(origins.stamps["ends"].mean() > 0.5)
         self.placer = Placer(source, self._step_s, config.timezone, ends, origins, earlier)
         # Each of these holds numbers of tables in the scratch, by slice.

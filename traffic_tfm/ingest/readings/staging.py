@@ -68,7 +68,7 @@ class Staging:
         self._earlier = earlier or Earlier()
         self._zones = StampZones(source, config.timezone, segment_zones or {})
         self._ids = Codebook()
-        self._lanes = Lanes(self._earlier.lanes)
+        self._lanes = Lanes(self._earlier.lanes, source.total_lane)
         self._labels: list[str] = []  # by table
         self._stamps: list[pd.DataFrame] = []  # by table, indexed by stamp codes that run on across tables
         # These two hold the numbers of tables in the scratch.

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from traffic_tfm.config import Config, ObservationSource
 from traffic_tfm.ingest.formats import files
+from traffic_tfm.ingest.readings.titles import FROM_PATH
 from traffic_tfm.ingest.record.entries import Entry
 from traffic_tfm.store.digests import meaning_digest, settings_digest
 from traffic_tfm.store.ledger import COPY, READ, RENAMED, SET_ASIDE
@@ -123,7 +124,7 @@ class Catalog:
         else:
             earlier_part, digest = digests(file.path, before.stat if before else None)
         entry = Entry("file", file.key[0], digest, file.key[1], stat=stat, settings=settings, meaning=meaning)
-        if before or "{file}" in (file.source.site or ""):
+        if before or any(label in (file.source.site or "") for label in FROM_PATH):
             return Version(file.path, entry, last, before, bool(before and before.digest in (digest, earlier_part)))
 
         twins = self._by_digest.get(digest, [])
