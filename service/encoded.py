@@ -97,7 +97,10 @@ class EncodedRun:
     def find(self, segment_ids: Sequence[str]) -> list[int]:
         unknown = [name for name in segment_ids if name not in self.places]
         if unknown:
-            raise NotFoundError(f"This run has no segment {some(map(repr, unknown))}. GET /v1/segments lists the ids.")
+            raise NotFoundError(
+                f"This run has no segment {some(map(repr, unknown))}. GET /v1/segments lists the ids. A task lacks "
+                "those that are excluded, or that count at a longer interval than its step."
+            )
         return [self.places[name] for name in dict.fromkeys(segment_ids)]
 
     def rows(self, places: Sequence[int] | None) -> pd.DataFrame:

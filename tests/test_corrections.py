@@ -223,7 +223,7 @@ def test_another_zone_is_refused_while_a_file_that_it_would_move_is_gone(project
     before = project.observations()
     (project.folder / "obs0.csv").unlink()
     mended = with_settings(project, "Asia/Tokyo", "UTC")
-    with pytest.raises(InputError, match=r"those of obs0\.csv \(1 in all\)"):
+    with pytest.raises(InputError, match=r"has moved on: obs0\.csv \(1 in all\)"):
         mended.ingest()
     pd.testing.assert_frame_equal(mended.observations(), before)
     mended.ingest(confirm=True)
@@ -321,3 +321,99 @@ def test_a_wrong_exclusion_says_why(project_of, options, error, words):
     with pytest.raises(error, match=words):
         project.exclude(**options)
     assert project.exclusions().empty
+
+
+def ingest_files(project, **files):
+    write(project.folder, {f"obs-{name}.csv": rows for name, rows in files.items()})
+    return project.ingest()
+
+
+def days(count):
+    rows = readings(IDS, days=count)
+    return [day for _, day in rows.groupby(rows["time"].dt.day)]
+
+
+@pytest.mark.parametrize("hours", [6, 24])
+@pytest.mark.parametrize("way", [{"flag": "bad"}, {"volume": np.nan}])
+def test_rows_that_are_flagged_or_blanked_are_withdrawn_also_at_the_start_of_a_file(project_of, hours, way):
+    monday, tuesday = (day.assign(flag="ok") for day in days(2))
+    project = project_of({}, 'quality = { column = "flag", reject = ["bad"] }')
+    ingest_files(project, monday=monday, tuesday=tuesday)
+    is_wrong = tuesday["time"].dt.hour < hours
+    report = ingest_files(project, tuesday=pd.concat([tuesday[is_wrong].assign(**way), tuesday[~is_wrong]]))
+    assert report.withdrawn == len(IDS) * hours
+    assert_holds(project, pd.concat([monday, tuesday[~is_wrong]]))
+
+
+@pytest.mark.parametrize("days_early", [1, 31])
+def test_mending_a_date_that_was_too_early_gives_back_the_day_that_it_hid(project_of, days_early):
+    monday, tuesday = days(2)
+    project = project_of({})
+    ingest_files(project, monday=monday)
+    ingest_files(project, tuesday=tuesday.assign(time=tuesday["time"] - pd.Timedelta(days=days_early)))
+    ingest_files(project, tuesday=tuesday)
+    assert_holds(project, pd.concat([monday, tuesday]))
+
+
+def test_a_window_that_is_cut_short_once_loses_nothing(project_of):
+    first, second, third = days(3)
+    project = project_of({})
+    for window in (pd.concat([first, second]), second[second["time"].dt.hour < 3], third):
+        ingest_files(project, live=window)
+    assert_holds(project, pd.concat([first, second, third]))
+
+
+def test_an_archived_copy_of_a_feeds_file_can_be_mended(project_of):
+    monday, tuesday = days(2)
+    project = project_of({})
+    ingest_files(project, live=monday)
+    ingest_files(project, live=tuesday, archive=monday)
+    with pytest.raises(InputError, match=r"is a copy, and its rows came from obs-live\.csv"):
+        project.exclude(source="obs-archive.csv", reason="why")
+    mended = monday[monday["time"].dt.hour != 9]
+    ingest_files(project, archive=mended)
+    assert_holds(project, pd.concat([mended, tuesday]))
+
+
+def test_an_earlier_version_of_an_excluded_file_can_be_restored_under_another_name(project_of):
+    [good] = days(1)
+    project = project_of({})
+    ingest_files(project, day=good)
+    ingest_files(project, day=good.assign(volume=999))
+    project.exclude(source="obs-day.csv", reason="garbled")
+    ingest_files(project, restored=good)
+    assert_holds(project, good)
+
+
+def test_a_zone_can_be_corrected_while_a_feeds_file_stays_in_use(project_of):
+    monday, tuesday = (day.assign(time=day["time"].dt.tz_localize(None)) for day in days(2))
+    project = project_of({}, zone="UTC")
+    ingest_files(project, live=monday)
+    ingest_files(project, live=tuesday, archive=monday)
+    project = with_settings(project, '"UTC"', '"Etc/GMT+3"')
+    with pytest.raises(InputError, match="add --to with the time of its first row"):
+        project.ingest()
+    project.exclude(source="obs-live.csv", end=tuesday["time"].min(), reason="another zone")
+    project.ingest()
+    both = pd.concat([monday, tuesday])
+    assert_holds(project, both.assign(time=both["time"].dt.tz_localize("Etc/GMT+3").dt.tz_convert("UTC")))
+
+
+def test_a_lost_exclusion_is_found_and_brought_back(project_of):
+    project = project_of({"obs.csv": readings(IDS, days=2)})
+    project.ingest()
+    for segment_id in "cd":
+        project.exclude(segment_id, reason="why")
+    max(project.folder.glob("store/amendments/_delta_log/*.json")).unlink()
+    assert "amendments: it lacks its last commit" in str(Project(project.folder).check())
+    assert Project(project.folder).check(repair=True).is_sound
+    assert set(Project(project.folder).observations()["segment_id"]) == {"a", "b"}
+
+
+def test_a_posted_stray_moves_neither_the_status_nor_the_newest_day(project_of):
+    project = project_of({"obs.csv": readings(IDS, days=2)})
+    project.ingest()
+    post(project, rows_of(("a", END + pd.Timedelta(days=46), 20)))
+    assert project.status()["last_reading"].item() == END - pd.Timedelta(hours=1)
+    shown = TestClient(create_app(project), "http://localhost").get("/v1/observations").json()["observations"]
+    assert len(shown) == 24 * len(IDS)

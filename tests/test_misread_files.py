@@ -338,3 +338,53 @@ def test_constants_are_the_unread_columns_with_one_value_in_every_chunk(tmp_path
     layout = Layout(table, ObservationSource(), 900, Findings())
     assert len(list(layout.rows())) > 1
     assert layout.constants == {"site": "41"}
+
+
+def test_a_class_that_is_the_sum_of_the_others_is_asked_about(trial):
+    parts = {"Car": COUNTS, "HGV": [3, 5] * 6, "Tous": np.add(COUNTS, [3, 5] * 6)}
+    rows = pd.concat(pd.DataFrame({"site": "A", "time": TIMES, "class": c, "count": n}) for c, n in parts.items())
+    tried = trial({"counts.csv": rows})
+    assert ('total_lane = "Tous"' in tried.asked, tried.sums()) == (True, {"A": 606 + 48})
+
+
+def test_a_column_that_is_the_sum_of_the_others_is_no_road(trial):
+    rows = pd.DataFrame({"time": TIMES, "Elm": COUNTS, "Oak": COUNTS[::-1], "geldig": 1})
+    rows["Both"] = rows["Elm"] + rows["Oak"]
+    assert trial({"counts.csv": rows}, measure="volume").sums() == {"Elm": 606, "Oak": 606}
+
+
+def test_a_running_total_that_resets_every_hour_is_asked_about(trial):
+    times = pd.date_range("2025-05-13", periods=96, freq="15min")
+    totals = np.random.default_rng(0).integers(20, 90, (24, 4)).cumsum(axis=1).ravel()
+    assert (
+        "cumulative = true" in trial({"counts.csv": pd.DataFrame({"site": "A", "time": times, "count": totals})}).asked
+    )
+
+
+@pytest.mark.parametrize("name", ["{site}/counts-{day}.csv", "{site}_2025-05-{day}.csv"])
+def test_the_site_may_be_a_folder_or_a_name_before_a_date(trial, name):
+    files = {
+        name.format(site=site, day=13 + later): pd.DataFrame(
+            {"time": TIMES + pd.Timedelta(days=later), "count": np.add(COUNTS, more)}
+        )
+        for site, more in (("Elm", 0), ("Oak", 1))
+        for later in (0, 1)
+    }
+    assert trial(files).sums() == {"Elm": 2 * 606, "Oak": 2 * 618}
+
+
+@pytest.mark.parametrize(
+    "title", ["Printed date:;20.05.2025\nSurvey date:;13.05.2025", "Ort;K12\nDatum;13.05.2025", "Zählung am 13.05.2025"]
+)
+def test_the_date_in_a_title_is_that_of_the_survey(trial, title):
+    lines = "".join(f"{time:%H:%M};{count}\n" for time, count in zip(TIMES, COUNTS, strict=True))
+    rows = trial({"counts.csv": f"{title}\n\nUhrzeit;Anzahl\n{lines}"}).rows()
+    assert (rows["time"][0], rows["volume"].sum()) == ("2025-05-13 07:00", 606)
+
+
+def test_stamps_that_wander_keep_both_of_autumns_repeated_hours(trial):
+    random = np.random.default_rng(0)
+    times = pd.date_range("2025-10-26", periods=24, freq="15min", tz=ZONE)
+    stamps = (times + pd.to_timedelta(random.integers(0, 20, 24), "s")).tz_localize(None)
+    rows = trial({"counts.csv": pd.DataFrame({"site": "A", "time": stamps, "count": COUNTS * 2})}).rows()
+    assert rows["volume"].tolist() == COUNTS * 2

@@ -108,7 +108,7 @@ class LiveProject:
     def readings(self, segment_ids: Sequence[str], start: Moment, end: Moment) -> pd.DataFrame:
         """As they now stand, by segment and time. By default, those of every segment in the newest day."""
         summary, step_s = self._store.readings.summary(), self._config.step
-        newest = summary["last"].max() if len(summary) else pd.Timestamp(0, tz="UTC")
+        newest = self._store.readings.newest() if len(summary) else pd.Timestamp(0, tz="UTC")
         end = end or newest + pd.Timedelta(seconds=step_s)
         start = start or end - pd.Timedelta(days=1)
         if (end.timestamp() - start.timestamp()) / step_s * len(segment_ids or summary) > MAX_READINGS:

@@ -58,7 +58,8 @@ class Request:
         if (segments < 0).any():
             raise NotFoundError(
                 f"No {panel.task.measure} readings for segment {some(map(repr, ids[segments < 0].unique()))}. "
-                f"Ids are text, such as {some(map(repr, panel.segment_ids), 3)}."
+                f"Ids are text, such as {some(map(repr, panel.segment_ids), 3)}. A task also lacks the segments that "
+                "are excluded, or that count at a longer interval than its step and so need a task with that step."
             )
         tile_and_place = panel.core.nonzero()[panel.tiles[panel.core].argsort()]  # by segment
         tile, place = tile_and_place[segments].T

@@ -73,7 +73,7 @@ def reason_to_retrain(workspace: Workspace, task: Task) -> str | None:
             f"its skill has been {skills.max():.0%} or less for {POOR_DAYS} days, against "
             f"{card['skill']:.0%} in validation"
         )
-    last_reading = workspace.store.readings.summary(task.measure)["last"].max()
+    last_reading = workspace.store.readings.newest(task.measure)
     unseen_s = (last_reading - pd.Timestamp(card["lineage"]["validation_end"])).total_seconds()
     # A challenger that lost, or a rollback, also starts the wait anew.
     last_attempt_s = max([serving.since_ns() / 1e9, *(copy.stat().st_mtime for copy in serving.copies.registered())])

@@ -17,7 +17,7 @@ def status(workspace: Workspace) -> pd.DataFrame:
         readings = workspace.store.readings.summary(task.measure)
         _, run = workspace.store.runs.find(task.name) or (None, None)
         scores = Accuracy.of(workspace, task).overall()
-        last = readings["last"].max()
+        last = workspace.store.readings.newest(task.measure)
         feed_age_s = max((clock.now() - last).total_seconds() - workspace.config.step, 0) if len(readings) else None
         rows.append(
             {

@@ -27,7 +27,7 @@ class Checkup(Result):
         if self.repairs and self.remaining:
             lines += ["Still wrong:", *self._listed(self.remaining)]
         elif self.repairs:
-            lines.append("The project is whole again.")
+            lines.append("The project can run again.")
         return lines
 
     def _listed(self, damage: list[Damage]) -> list[str]:

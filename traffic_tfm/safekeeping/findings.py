@@ -62,6 +62,11 @@ def compare_tables(workspace: Workspace, tables: dict[str, Inspection]) -> Store
             behind[name] = referred_to
             unstored = sources[sources["sequence"] > version] if tables[name] is readings else sources[:0]
             damage.append(_missing_commits(name, referred_to - version, unstored))
+    for table in (store.readings.stored.amendments, store.readings.stored.settings) if readings.is_sound else ():
+        relied_on, version = readings.table.version_relied_on(table), tables[table.name].log.version
+        if tables[table.name].is_sound and relied_on > version:
+            behind[table.name] = relied_on
+            damage.append(_missing_commits(table.name, relied_on - version, sources[:0]))
     if record.is_sound and readings.highest("batch") > _highest(record, "batch"):
         damage.append(Damage(record.table.name, "", "it lacks the record of the newest readings"))
     if tables[store.runs.index.name].is_sound and tables[store.runs.rows.name].is_sound:

@@ -66,14 +66,14 @@ class Commit:
             if has_rows:
                 self._write_ledger(self.sequence)
 
-        table.append(rows_and_then_the_ledger(), after=self.sequence - 1)
+        table.append(rows_and_then_the_ledger(), after=self.sequence - 1, relies_on=list(self._rows))
         if has_rows:
             return
         if self.sequence == 0:  # settings hold for readings, and there are none
             self._rows[stored.settings].clear()
         if self._rows[stored.amendments] or self._rows[stored.settings]:
             self._write_ledger(self.sequence)
-            table.commit_nothing(after=self.sequence - 1)
+            table.commit_nothing(after=self.sequence - 1, relies_on=list(self._rows))
         else:  # files were only touched, copied or set aside, which concerns no reader
             self._write_ledger(self.sequence - 1)
 

@@ -43,10 +43,10 @@ class StoredHistory(History):
             return before
         summary = readings.summary(task.measure, sequence, task.step_s)
         if summary.empty:
-            raise InputError(
-                left_out(readings, task)
-                or f"The store has no {task.measure} readings for task {task.name!r}. Run `traffic-tfm ingest`."
-            )
+            exclusions = readings.stored.rules.at(sequence).exclusions
+            remedy = "exclude --list` to see what was taken out" if len(exclusions) else "ingest`"
+            nothing = f"The store has no {task.measure} readings for task {task.name!r}. Run `traffic-tfm {remedy}."
+            raise InputError(left_out(readings, task) or nothing)
         until = readings.end(task.measure, sequence, task.step_s)
         return cls(config, task, summary["first"][summary["first"] < until], until, sequence, store, readings, epoch)
 

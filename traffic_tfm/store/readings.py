@@ -100,14 +100,19 @@ class Readings:
             self._summaries[measure, longest_s] = extents, summary
         return summary
 
-    def end(self, measure: str, up_to: int | None = None, longest_s: int = HOUR_S) -> pd.Timestamp:
+    def end(self, measure: str | None = None, up_to: int | None = None, longest_s: int = HOUR_S) -> pd.Timestamp:
         """The end of the newest step that was read, leaving aside a stray reading far beyond the others."""
         up_to = self.sequence() if up_to is None else up_to
 
         def rows_from(start_s: float) -> pd.DataFrame:
-            return self._winners([measure], "true", start_s, END_OF_TIME_S, up_to, longest_s)
+            return self._winners([measure] if measure else MEASURES, "true", start_s, END_OF_TIME_S, up_to, longest_s)
 
         return end_of_readings(self.summary(measure, up_to, longest_s)["last"], self._config.step, rows_from)
+
+    def newest(self, measure: str | None = None) -> pd.Timestamp:
+        """The start of the step that `end` ends, or NaT without readings."""
+        lasts = self.summary(measure)["last"]
+        return self.end(measure) - pd.Timedelta(seconds=self._config.step) if len(lasts) else lasts.max()
 
     def save_summary(self) -> None:
         """Saves the summary, so that other processes need not read the commits so far. The caller holds the lock."""

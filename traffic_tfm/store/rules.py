@@ -38,6 +38,11 @@ class Rules:
         self._withdrawn = withdrawn[["source", "segment_id", "sequence"]].assign(start=bounds_s(withdrawn)[0])
         self.need_sources = bool(self._excluded_sources or self._replaced or len(withdrawn))
 
+    @property
+    def of_whole_sources(self) -> pd.DataFrame:
+        """The exclusions that name a source and nothing else."""
+        return self.exclusions[self.exclusions[["segment_id", "start", "end"]].isna().all(axis=1)]
+
     def withdrawn(self, rows: pd.DataFrame) -> Mask:
         """Marks the rows that their source no longer says."""
         marked = self._withdrawn_singly(rows)

@@ -20,6 +20,7 @@ from deltalake import (
     PostCommitHookProperties,
     QueryBuilder,
     Schema,
+    Transaction,
     WriterProperties,
     write_deltalake,
 )
@@ -67,6 +68,11 @@ def literal(value: str | pd.Timestamp) -> str:
     if isinstance(value, str):
         return "'" + value.replace("'", "''") + "'"
     return f"to_timestamp_micros({int(value.timestamp()) * 1_000_000})"
+
+
+def _noting_versions(tables: Sequence["Table"]) -> dict[str, Any]:
+    versions = [Transaction(table.name, table.version()) for table in tables if table.version() >= 0]
+    return {"commit_properties": CommitProperties(max_commit_retries=0, app_transactions=versions)}
 
 
 class Table:
@@ -194,10 +200,13 @@ class Table:
         """`frame` with the columns and types that `read` would return."""
         return tidy.conform(frame, self.schema)
 
-    def append(self, frames: Iterator[pd.DataFrame] | pd.DataFrame, after: int | None = None) -> None:
+    def append(
+        self, frames: Iterator[pd.DataFrame] | pd.DataFrame, after: int | None = None, relies_on: Sequence["Table"] = ()
+    ) -> None:
         """Writes all the frames in one commit. Without rows there is no commit.
 
-        With `after`, the commit directly follows that version, or else it raises ConflictError.
+        With `after`, the commit directly follows that version, or else it raises ConflictError. A commit of several
+        frames notes the versions that the tables in `relies_on` have at its end, so that `check` sees if one is lost.
         """
         if isinstance(frames, pd.DataFrame):
             if len(frames):
@@ -208,16 +217,24 @@ class Table:
         if not files:
             return
         schema = Schema.from_arrow(self.schema)
+        options = COMMIT_OPTIONS | _noting_versions(relies_on)
         with self._committing(after) as delta:
             if delta:
                 assert not self._absent_fields(delta), "Upgrade the table first."
-                delta.create_write_transaction([*files], "append", schema, **COMMIT_OPTIONS)
+                delta.create_write_transaction([*files], "append", schema, **options)
             else:
-                create_table_with_add_actions(self.uri, schema, files, **NEW_TABLE, **COMMIT_OPTIONS)
+                create_table_with_add_actions(self.uri, schema, files, **NEW_TABLE, **options)
 
-    def commit_nothing(self, after: int) -> None:
+    def commit_nothing(self, after: int, relies_on: Sequence["Table"] = ()) -> None:
         """Makes the version after `after`, with no rows."""
-        self._write(self.schema.empty_table(), after, mode="append")
+        self._write(self.schema.empty_table(), after, mode="append", **_noting_versions(relies_on))
+
+    def version_relied_on(self, other: "Table") -> int:
+        """The version of `other` that a commit of this table last noted, or -1."""
+        with self._handle_lock, self._translating_errors():
+            delta = self._shared_handle()
+            version = delta.transaction_version(other.name) if delta else None
+        return -1 if version is None else version
 
     def upgrade(self) -> None:
         """Marks a table of an earlier format, so that earlier releases refuse it, and adds the columns it lacks."""

@@ -103,7 +103,7 @@ class ContextUpdate:
                 findings.note(f"{lost:,} of {self.events['event_id'].nunique():,} events lie on no segment.")
             stored = store.events.read()
             if len(self.events) or len(stored):
-                now = store.readings.summary()["last"].max() + pd.Timedelta(seconds=workspace.config.step)
+                now = store.readings.newest() + pd.Timedelta(seconds=workspace.config.step)
                 stored = stored if workspace.config.events else store.events.empty()
                 store.events.replace(_merged_events(stored, self.events, now))
         for kind, (fingerprint, paths) in self.fingerprints.items():

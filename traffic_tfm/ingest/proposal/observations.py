@@ -89,7 +89,8 @@ def _likely_header(sample: Sample, measure: str | None) -> list[str]:
 
 def _with_date_from_title(sample: Sample) -> Sample:
     """Adds the date from a labelled cell above the header, or from the file's name, as a column named `{label}`."""
-    labels = [label for label in named(labelled_cells(sample.table), "time") if not means(label, "end", "made")]
+    labels = [label for label in labelled_cells(sample.table) if means(label, "time", "start")]
+    labels = [label for label in labels if not means(label, "end", "made")]
     for candidates in (labels, ["file"], [] if named(labelled_cells(sample.table), "made") else ["title"]):
         dated = []
         for label in candidates:
@@ -130,7 +131,9 @@ def _segment_columns(sample: Sample, time: list[str], columns: list[str], by_mea
     parts = [c for c in columns if c not in named(columns, "total", exactly=True)]
     are_kinds = all(means(c, "vehicle", "class") or is_bin(c) for c in parts) and parts != columns
     if len(parts) == len(columns) and not any(map(measure_of, parts)):
-        parts = [c for c in parts if c not in sample.sum_of_others(columns) and not sample.is_all_ones(c)] or parts
+        parts = [c for c in parts if not sample.is_all_ones(c)]
+        total = sample.sum_of_others(parts)
+        parts = [c for c in parts if c not in total]
     are_places = not any(map(measure_of, parts)) and not are_kinds and _has_row_per_time(sample, time)
     return parts if len(named(parts, "heading")) > 1 or (len(parts) > 1 and are_places) else []
 

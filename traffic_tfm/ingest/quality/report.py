@@ -95,6 +95,7 @@ def assess(workspace: Workspace, report: IngestReport) -> IngestReport:
         mapped = pd.Index(store.segments.read("geometry IS NOT NULL")["segment_id"])
         not_mappable = segments.index.unique().difference(mapped).tolist()
         _check_unread_segments(workspace, findings)
+        _check_joined_segments(workspace, findings)
         weather = store.weather()
         _check_weather(weather, segments["first"].min(), segments["last"].max(), findings)
         _check_weather_ahead(weather, segments["last"].max(), config, findings)
@@ -137,6 +138,13 @@ def _check_school_holidays(workspace: Workspace, last: pd.Timestamp, findings: F
         return
     if not any(day in built_in for day in pd.date_range(end=last, periods=200).date):
         findings.note(f"The built-in school holidays of {country} end before the readings do. Add a calendar file.")
+
+
+def _check_joined_segments(workspace: Workspace, findings: Findings) -> None:
+    readings = workspace.store.readings
+    stored_ids = readings.first_and_last.at(readings.sequence())["segment_id"]
+    if unknown := sorted(set(workspace.config.joined_segments) - set(stored_ids)):
+        findings.note(f"These old ids under joined_segments have no readings. Check their spelling: {some(unknown)}.")
 
 
 def _check_weather_ahead(weather: pd.DataFrame, last: pd.Timestamp, config: Config, findings: Findings) -> None:

@@ -38,6 +38,8 @@ class Duplicates:
     def with_repeated_hour(self, rows: pd.DataFrame) -> pd.DataFrame:
         """Reads a repeated clock time first as summer time and then as winter time, in the direction the file runs."""
         origins, series = self.origins, self.series
+        if not (origins.stamps["second"] > origins.stamps["first"]).any():
+            return rows
         second = origins.field(rows, "second")
         is_ambiguous = second > rows["start"].to_numpy()
         if not is_ambiguous.any():
@@ -62,7 +64,7 @@ class Duplicates:
         taken = pd.MultiIndex.from_frame(in_hour.loc[is_second, [*series, "table", "second", "late_s"]])
         is_second |= pd.MultiIndex.from_frame(in_hour[[*series, "table", "start", "late_s"]]).isin(taken)
         rows.loc[in_hour.index[is_second], "start"] = in_hour["second"][is_second]
-        return rows.drop(index=is_copy.index[is_copy])
+        return rows.drop(index=is_copy.index[is_copy]) if is_copy.any() else rows
 
     def _without_jitter(self, rows: pd.DataFrame) -> "pd.Series[int]":
         """Returns `late_s`, but 0 for a series that has at most two rows in a step, which are those of both hours."""

@@ -76,7 +76,7 @@ class LaneSums:
         by_lane = rows.groupby("lane")["is_half"].agg(["mean", "size"])
         totals = by_lane[(by_lane["mean"] > 0.9) & (by_lane["size"] >= TELLING_INTERVALS)]
         if len(totals):
-            code = int(totals["mean"].idxmax())
+            code = int(totals.sort_values("mean").index[-1])
             example, name = rows[rows["lane"] == code], self.names[code]
             error = NeedsSettingError(
                 f"{self.origins.label(example)}: the lane or class {name!r} is the sum of the others.",

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -123,12 +124,23 @@ class Layout:
                 first_cells = np.asarray(too_long.iloc[:, 0])
                 self.findings.reject(self.table.label, too_long.index, "", first_cells, TOO_MANY_CELLS)
                 chunk = chunk[~chunk[OVERFLOW]]
-            chunk = self._passing_quality(chunk)
+            failed = self._failing_quality(chunk)
             values_so_far = narrowed_constants(values_so_far, chunk)
             self.constants = {column: value for column, value in values_so_far.items() if value}
             if len(chunk):
-                rows = self._wide_rows(chunk) if self.source.is_wide else self._long_rows(chunk)
+                rows = self._raw_rows(chunk, failed)
                 yield self._past_midnight(rows) if is_template(self.time[0]) and not self._clocks else rows
+
+    def _raw_rows(self, chunk: pd.DataFrame, failed: NDArray[np.bool_]) -> RawRows:
+        """The rows that are marked as `failed` stay, as blank ones, since they take back what they said before."""
+        to_rows = self._wide_rows if self.source.is_wide else self._long_rows
+        if not failed.any():
+            return to_rows(chunk)
+        columns = [column for columns in self.measures.values() for column in columns]
+        rows = to_rows(chunk.assign(**{column: chunk[column].mask(failed) for column in columns}))
+        for values in chain(*rows.values.values()):
+            values[failed.repeat(len(rows.row) // len(chunk))] = np.nan
+        return rows
 
     def _past_midnight(self, rows: RawRows) -> RawRows:
         """Under one date in the title, a series reaches the next day each time that its clock falls back."""
@@ -167,10 +179,10 @@ class Layout:
             raise InputError(f"{self.table.label} has no column of readings. List them under `columns`.")
         return columns
 
-    def _passing_quality(self, chunk: pd.DataFrame) -> pd.DataFrame:
+    def _failing_quality(self, chunk: pd.DataFrame) -> NDArray[np.bool_]:
         quality = self.source.quality
         if not (quality and self._quality):
-            return chunk
+            return np.zeros(len(chunk), bool)
         failed = _is_one_of(chunk[self._quality], quality.reject)
         if quality.accept:
             failed |= ~_is_one_of(chunk[self._quality], quality.accept)
@@ -179,7 +191,7 @@ class Layout:
         failed &= ~_is_one_of(chunk[self.time[0]], [""])
         marks = np.asarray(chunk[self._quality][failed])
         self.findings.reject(self.table.label, chunk.index[failed], self._quality, marks, "failed the quality setting")
-        return chunk[~failed]
+        return failed
 
     def _numbers(self, column: cells.Column, name: str, measure: str) -> Values:
         where = f"{self.table.label}, column {name!r}"

@@ -87,8 +87,9 @@ class Settler:
         duplicates = Duplicates(origins, ["segment", *(["lane"] if self._lane_sums else [])], measures, is_confirmed)
         if self._lane_sums:
             rows = self._lane_sums.with_shared_stamps(self._lanes.without_parts_of_totals(rows))
+        rows = duplicates.with_repeated_hour(rows)
         if self._lane_sums or duplicates.repeats(rows).any():
-            rows = duplicates.without_conflicts(duplicates.with_repeated_hour(rows))
+            rows = duplicates.without_conflicts(rows)
         return self._lane_sums.summed(rows, measures) if self._lane_sums else rows
 
     def _check_volumes(self, rows: pd.DataFrame) -> None:

@@ -8,6 +8,7 @@ In a chunk, `segment`, `lane` and `stamp` are codes. Each distinct stamp of a ta
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,7 @@ from traffic_tfm.errors import InputError, TooLargeError
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats.cells import Codebook, marked_rows
 from traffic_tfm.ingest.formats.tables import Table
+from traffic_tfm.ingest.readings.blanks import Blanks
 from traffic_tfm.ingest.readings.intervals import interleaved, table_interval_s, to_intervals
 from traffic_tfm.ingest.readings.lanes import Lanes, combine_lane_columns
 from traffic_tfm.ingest.readings.layouts import TOO_MANY_CELLS, Layout, RawRows
@@ -41,6 +43,7 @@ HIGHEST_IN_BASE_UNITS = {"speed": 250, "occupancy": 100, "travel_time": DAY_S}
 class StagedFile:
     """What reading showed of a file, a request or a frame."""
 
+    blanks: Blanks
     constants: dict[str, str] = field(default_factory=dict)  # the columns that nothing reads and that hold one value
     has_local_stamps: bool = False
     is_shared: bool = False  # whether its lanes were added to those of another file
@@ -85,7 +88,7 @@ class Staging:
         lengths = [len(items) for items in lists]
         try:
             with self.findings.all_or_nothing():
-                self.files.append(StagedFile())
+                self.files.append(StagedFile(Blanks(self._scratch)))
                 for table in tables:
                     self._read_table(table, max_rows)
         except BaseException:
@@ -139,6 +142,11 @@ class Staging:
     def segment_ids(self) -> "pd.Index[str]":
         return self._ids.texts
 
+    def are_blank(self, file: int, places: pd.DataFrame) -> "pd.Series[bool]":
+        """Marks the places, each a `segment_id` and a `start`, whose step the file lists without a reading."""
+        segment = self._ids.texts.get_indexer(pd.Index(places["segment_id"]))
+        return pd.Series(self.files[file].blanks.cover(segment, places["start"].to_numpy(), self._step_s), places.index)
+
     def revised(self) -> pd.DataFrame:
         """See `Placer.revised`."""
         return self._settler.placer.revised() if self._settler else pd.DataFrame()
@@ -165,6 +173,7 @@ class Staging:
             self._stamps.append(stamps.set_axis(stamps.index + first_code))
             self._labels.append(table.label)
             self.files[-1].constants |= layout.constants
+            self.files[-1].blanks.finish_table(self._stamps[-1]["first"])
         elif {NO_ID, TOO_MANY_CELLS} & set(self.findings.rejected - rejected_before):
             example = self.findings.rejected_rows().iloc[-1]
             raise InputError(
@@ -174,6 +183,10 @@ class Staging:
             # An outage gives a file of impossible values, and must not hold up the files after it.
             del self._chunks[first_chunk:], self._lane_chunks[first_chunk:]
             self.findings.note(f"{table.label} holds no valid readings.")
+            starts = pd.Series(dtype=float)
+            with suppress(InputError):
+                starts = self._parse_stamps(layout, stamp_texts.texts, first_code, {})["first"] if row_count else starts
+            self.files[-1].blanks.finish_table(starts.set_axis(starts.index + first_code))
 
     def _stamp_codes(self, raw: RawRows, codebook: Codebook) -> NDArray[np.int32]:
         """Gives a stamp one code for each zone, since the same text is another moment in each."""
@@ -212,6 +225,8 @@ class Staging:
             columns["lane"] = self._lanes.names.recode(raw.lane)
             lane_rows = pd.DataFrame({name: columns[name][has_id] for name in ("segment", "lane", "stamp")})
             self._lane_chunks.append(self._scratch.put(lane_rows))
+        is_blank = has_id & ~has_reading
+        self.files[-1].blanks.add(segment[is_blank], stamp[is_blank])
         if not keep.all():
             columns = {name: column[keep] for name, column in columns.items()}
         return pd.DataFrame(columns, copy=False)

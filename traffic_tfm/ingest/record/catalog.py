@@ -1,9 +1,11 @@
 """The files that earlier ingests read, which decides what the next one has to read."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import pandas as pd
 
 from traffic_tfm.config import Config, ObservationSource
 from traffic_tfm.ingest.formats import files
@@ -55,6 +57,7 @@ class Version:
     before: Entry | None  # its last read, perhaps under another name
     holds_earlier_rows: bool  # whether it is unchanged since then, or has only grown
     is_copy: bool = False
+    archives: Entry | None = None  # of a file that it was a copy of, the part which that file has since left behind
 
     @property
     def has_other_settings(self) -> bool:
@@ -89,8 +92,10 @@ class Version:
 class Catalog:
     """A snapshot of the files in the store's table of sources."""
 
-    def __init__(self, table: Table, config: Config) -> None:
+    def __init__(self, table: Table, config: Config, excluded: Collection[int] = ()) -> None:
+        """`excluded` has the numbers of the sources that are excluded as a whole."""
         self._config = config
+        self._excluded = excluded
         self._last: dict[Key, Entry] = {}
         self._read: dict[Key, Entry] = {}
         self._by_digest: dict[str, list[Entry]] = {}  # every version that was read
@@ -133,8 +138,26 @@ class Catalog:
             if twin.digest == digest and key not in present and (twin.meaning == meaning or not self._is_used(twin)):
                 present.add(key)  # only one file can take its place
                 return Version(file.path, entry, last, twin, True)
-        was_copy = bool(last and (last.state, last.digest) == (COPY, digest))
-        return Version(file.path, entry, last, None, False, was_copy or any(t.settings == settings for t in twins))
+        if last and last.state == COPY:
+            archives = self._left_behind(last.digest)
+            if last.digest == digest and not (archives and archives.settings != settings):
+                return Version(file.path, entry, last, None, False, is_copy=True)
+            if archives and (last.digest == digest or not twins):
+                return Version(file.path, entry, last, None, False, archives=archives)
+        return Version(file.path, entry, last, None, False, any(self._stands_for(twin, settings) for twin in twins))
+
+    def _stands_for(self, twin: Entry, settings: str) -> bool:
+        """Says whether a file with the same content would add nothing. It does if it restores an excluded file."""
+        is_restored = twin.source in self._excluded and self.by_source[twin.source].digest != twin.digest
+        return twin.settings == settings and not is_restored
+
+    def _left_behind(self, digest: str) -> Entry | None:
+        """Returns the read of that content if its file has moved on, with `last` moved to before what it holds now."""
+        for twin in self._by_digest.get(digest, []):
+            now = self.by_source[twin.source]
+            if now.has_history and twin.first and twin.last and now.first and twin.first < now.first:
+                return replace(twin, last=min(twin.last, now.first - pd.Timedelta(seconds=1)))
+        return None
 
     def _is_used(self, entry: Entry) -> bool:
         """Says whether a block still gives files the meaning that this one had."""

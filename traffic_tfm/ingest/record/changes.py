@@ -69,7 +69,7 @@ class Changes:
                 self.withdrawals.note_missing(self._own(earlier.assign(key=keys(earlier))))
         by_file = pd.concat(spans).groupby("file").agg({"first": "min", "last": "max", "rows": "sum"})
         self._guards.check(self._staging, self._reads, by_file["rows"])
-        self.withdrawals.decide()
+        self.withdrawals.decide(self._staging, self._has_overwritten)
         yield self.withdrawals.with_intervals_revised(self._staging.revised())
         self.withdrawals.record(by_file, self._staging)
 
@@ -149,6 +149,12 @@ class Changes:
             ids = ids.append(stored["segment_id"].cat.categories).unique()
         stored["segment_id"] = stored["segment_id"].cat.set_categories(ids)
         return stored.assign(key=keys(stored))
+
+    def _has_overwritten(self, earlier: pd.DataFrame) -> bool:
+        stored = self._stored.query([], sql_between(earlier["start"].min(), earlier["start"].max() + 1), self._before)
+        others = stored[~stored["source"].isin(earlier["source"])].astype({"segment_id": "str"})
+        shared = earlier.merge(others[["segment_id", "start"]].drop_duplicates())
+        return 2 * len(shared) > len(earlier)
 
     def _counting_excluded(self, rows: pd.DataFrame) -> pd.DataFrame:
         rules = self._stored.rules.at(self._before)

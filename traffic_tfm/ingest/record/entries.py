@@ -64,6 +64,7 @@ class Read:
     how: Literal["new", "grown", "edited", "added", "again", "repeated"]
     before: Entry | None = None
     is_polled: bool = False
+    archives: Entry | None = None  # another source's earlier read, whose rows this file takes over
 
     @classmethod
     def numbered(cls, commit: Commit, entry: Entry, how: Any, before: Entry | None, is_polled: bool = False) -> Self:

@@ -8,11 +8,12 @@ import pandas as pd
 
 from traffic_tfm.display import Parts, Result, in_local_time
 from traffic_tfm.errors import InputError, NotFoundError, suggest
+from traffic_tfm.ingest.record import current_settings
 from traffic_tfm.ingest.record.catalog import name_in_project
 from traffic_tfm.ingest.record.entries import Entry
 from traffic_tfm.ingest.record.sources import all_entries
 from traffic_tfm.saving import full_path
-from traffic_tfm.store.ledger import READ
+from traffic_tfm.store.ledger import COPY, READ
 from traffic_tfm.workspace import Workspace
 
 MAX_REASON = 1000
@@ -34,7 +35,10 @@ class Exclusion(Result):
         done = "is undone, which puts back" if is_undone else "takes out"
         shown = in_local_time(self.rows[["segment_id", "start", "end", "source", "reason"]].head(10), self.zone)
         shown = shown.fillna("").loc[:, lambda rows: rows.ne("").any()]
-        return [f"Exclusion {self.number} {done} {self.readings:,} stored readings.", shown]
+        parts: list[str | pd.DataFrame] = [f"Exclusion {self.number} {done} {self.readings:,} stored readings.", shown]
+        if "source" in shown and not is_undone:
+            parts.append("Where another source has a reading for the same segment and time, that one counts.")
+        return parts
 
 
 def exclusions(workspace: Workspace) -> pd.DataFrame:
@@ -70,7 +74,7 @@ def exclude(
         if readings.sequence() < 0:
             raise InputError("The store has no readings. Run `traffic-tfm ingest`.")
         _check_segments(workspace, segment_ids)
-        commit = readings.begin()
+        commit = current_settings.begin(workspace, for_files=False)
         earlier = readings.stored.rules.at(commit.sequence - 1).amendments
         number = int(max(earlier["number"][earlier["kind"] == "excluded"], default=0)) + 1
         every_segment = [None]
@@ -91,7 +95,7 @@ def undo(workspace: Workspace, number: int) -> Exclusion:
         rules = in_force[in_force["number"] == number]
         if rules.empty:
             raise NotFoundError(f"No exclusion {number} is in force. `traffic-tfm exclude --list` shows them.")
-        commit = readings.begin()
+        commit = current_settings.begin(workspace, for_files=False)
         commit.amend("undone", rules)
         commit.land()
         readings.save_summary()
@@ -117,7 +121,7 @@ def _check_segments(workspace: Workspace, segment_ids: Sequence[str]) -> None:
 
 def _named_sources(workspace: Workspace, name: str) -> list[Entry]:
     """Finds a source by the name that `sources` lists, by its path, or by the end of that where only one has it."""
-    entries = [entry for entry in all_entries(workspace) if entry.state == READ]
+    entries = [entry for entry in all_entries(workspace) if entry.state in (READ, COPY)]
     names = list(dict.fromkeys(entry.name for entry in entries))
     as_path = name_in_project(full_path(Path(name)), workspace.folder) if "\0" not in name else name
     matches = [known for known in names if known == name] or [known for known in names if known == as_path]
@@ -126,7 +130,14 @@ def _named_sources(workspace: Workspace, name: str) -> list[Entry]:
         raise InputError(f"Several sources end in {name!r}, such as {matches[0]} and {matches[1]}. Name one in full.")
     if not matches:
         raise NotFoundError(f"No readings came from {name!r}. {suggest(name, names[::-1])}")
-    named = [entry for entry in entries if entry.name == matches[0]]
+    named = [entry for entry in entries if entry.name == matches[0] and entry.state == READ]
+    if not named:
+        digests = {entry.digest for entry in entries if entry.name == matches[0]}
+        original = [entry for entry in entries if entry.digest in digests and entry.state == READ][-1]
+        raise InputError(
+            f"{matches[0]} is a copy, and its rows came from {original.name}. Exclude that source instead, with "
+            "the copy's period if it has moved on since."
+        )
     if named[-1].is_shared:
         raise InputError(
             f"The rows of {matches[0]} cannot be told from those of the files that were read with it. "

@@ -46,7 +46,9 @@ class FileBatch:
         self._findings = findings
         self._confirm = confirm
         current_settings.begin(workspace, for_files=True)  # refuses a process with outdated settings before it reads
-        self._catalog = Catalog(workspace.store.readings.sources, workspace.config)
+        readings = workspace.store.readings
+        excluded = set(readings.stored.rules.at(readings.sequence()).of_whole_sources["source"])
+        self._catalog = Catalog(readings.sources, workspace.config, excluded)
         versions = self._catalog.versions(listed, present)
         self._versions = list(zip((file.source for file in listed), versions, strict=True))
         self._has_new_settings = any(v.has_other_settings and not v.stays_aside for v in versions)
@@ -196,4 +198,4 @@ class FileBatch:
         elif version.holds_earlier_rows:
             how = "again" if self.reads_all else "grown"
         is_polled = version.entry.name.startswith("cache/feeds/")
-        return Read.numbered(commit, version.entry, how, version.before, is_polled)
+        return replace(Read.numbered(commit, version.entry, how, version.before, is_polled), archives=version.archives)

@@ -10,6 +10,7 @@ import pandas as pd
 from traffic_tfm.task import DAY_S
 
 FEW = 3
+FAR_S = 7 * DAY_S
 
 
 def withdrawn(missing: pd.DataFrame, content: pd.DataFrame, was_feed: bool, is_polled: bool) -> "pd.Series[bool]":
@@ -38,8 +39,8 @@ def withdrawn(missing: pd.DataFrame, content: pd.DataFrame, was_feed: bool, is_p
         is_earlier = none
     is_before_its_segment = missing["start"] < missing["segment_id"].map(first_by_segment).astype(float)
     gained = content["segment_id"][content["start"] > content["start"][content["is_known"]].max()].nunique()
-    has_lost_its_start = is_earlier.any() or 2 * missing["segment_id"][is_before_its_segment].nunique() >= gained
-    has_moved_on = is_polled or (gained > 0 and (was_feed or has_lost_its_start))
+    has_lost_its_start = 2 * missing["segment_id"][is_before_its_segment].nunique() >= gained
+    has_moved_on = is_polled or is_earlier.any() or (gained > 0 and (was_feed or has_lost_its_start))
     is_snapshot = len(content) == len(first_by_segment)  # each sensor's latest reading
     if is_snapshot and (has_moved_on or was_feed):
         return none
@@ -54,9 +55,24 @@ def withdrawn(missing: pd.DataFrame, content: pd.DataFrame, was_feed: bool, is_p
     return inside & ~(is_at_an_end & is_one_of_several) if known > inside.sum() else none
 
 
+def is_same_but_later(old: pd.DataFrame, new: pd.DataFrame) -> bool:
+    """A date that was too early gives this, but so does a feed that is stuck and repeats its last batch."""
+    return _has_same_values(old, new) and new["start"].min() > old["start"].max()
+
+
+def is_far_later(old: pd.DataFrame, new: pd.DataFrame) -> bool:
+    """Says whether the gap is too long for a feed's next batch."""
+    return bool(new["start"].min() - old["start"].max() > max(np.ptp(old["start"]), FAR_S))
+
+
 def _is_same_but_relabelled(old: pd.DataFrame, new: pd.DataFrame) -> bool:
-    """Says whether the same varied values now stand under another id or an earlier date, as after mending either."""
+    """Says whether the same values now stand under another id or an earlier date, as after mending either."""
+    return _has_same_values(old, new) and new["start"].min() <= old["start"].min()
+
+
+def _has_same_values(old: pd.DataFrame, new: pd.DataFrame) -> bool:
+    """Only values that vary count, since others could be equal by chance."""
     if len(old) != len(new) or new["start"].nunique() <= FEW or new["value"].nunique() <= FEW:
         return False
     old_values, new_values = (rows.sort_values(["start", "value"])["value"].to_numpy() for rows in (old, new))
-    return new["start"].min() <= old["start"].min() and np.array_equal(old_values, new_values, equal_nan=True)
+    return np.array_equal(old_values, new_values, equal_nan=True)

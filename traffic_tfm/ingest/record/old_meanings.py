@@ -22,8 +22,13 @@ def left_with_other_meaning(workspace: Workspace, catalog: Catalog, versions: Se
     requests = Entry.read(readings.sources, f"kind <> 'file' AND zone NOT IN ({', '.join(map(literal, zones))})")
     whole = [version.before for version in versions if version.holds_earlier_rows]
     replaced = {entry.source for entry in whole if entry and not entry.has_history}
-    exclusions = readings.stored.rules.at(readings.sequence()).exclusions
-    excluded = set(exclusions["source"][exclusions[["segment_id", "start", "end"]].isna().all(axis=1)])
+    rules = readings.stored.rules.at(readings.sequence())
+    excluded = set(rules.of_whole_sources["source"])
+    from_the_start = rules.exclusions[rules.exclusions[["segment_id", "start"]].isna().all(axis=1)]
+    excluded_until = from_the_start.groupby("source")["end"].max().dropna()
+    for entry in filter(None, whole):  # a file that is still in use needs only its history excluded
+        if entry.first and entry.source in excluded_until and excluded_until[entry.source] >= entry.first:
+            excluded.add(entry.source)
 
     def differs(entry: Entry) -> bool:
         return (entry.meaning, entry.zone) not in zones_by_meaning if entry.zone else entry.meaning not in meanings
@@ -34,8 +39,9 @@ def left_with_other_meaning(workspace: Workspace, catalog: Catalog, versions: Se
 
 def refusal(names: list[str]) -> InputError:
     return InputError(
-        "The settings now give rows other ids, times or measures, but rows that were read with the old ones cannot be "
-        f"read again, as no file holds them: those of {some(names)} ({len(names):,} in all). Nothing was changed. "
-        "Put the files back, or take their rows out with `traffic-tfm exclude --source NAME --reason TEXT`. "
+        "The settings now give rows other ids, times or measures, but some that were read with the old ones cannot be "
+        f"read again, as their source is gone or has moved on: {some(names)} ({len(names):,} in all). Nothing was "
+        "changed. Put the files back, or take those rows out with `traffic-tfm exclude --source NAME --reason TEXT`. "
+        "For a file that is still in use, add --to with the time of its first row. "
         "If they were read rightly, keep them with `traffic-tfm ingest --confirm`."
     )

@@ -35,8 +35,7 @@ def sources(workspace: Workspace) -> pd.DataFrame:
     rows = rows.assign(first=spans["first"].where(rows["has_history"], rows["first"]))
     first_recorded = read.groupby("batch")["recorded"].min().reindex(rows["batch"]).set_axis(rows.index)
 
-    exclusions = readings.stored.rules.at(sequence).exclusions
-    whole = exclusions[exclusions[["segment_id", "start", "end"]].isna().all(axis=1)]
+    whole = readings.stored.rules.at(sequence).of_whole_sources
     reasons = rows["source"].map(whole.groupby("source")["reason"].last())
     is_gone = (rows["kind"] == "file") & ~rows["name"].map(lambda name: (workspace.folder / name).exists()).astype(bool)
     rows = rows.assign(

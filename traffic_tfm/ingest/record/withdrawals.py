@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -68,7 +69,8 @@ class Withdrawals:
         marks = ["is_known", "is_equal", "has_same_measure"]
         self._content.append(_with_value(edited, ["file", "segment_id", "start", *marks]))
 
-    def decide(self) -> None:
+    def decide(self, staging: Staging, has_overwritten: Callable[[pd.DataFrame], bool]) -> None:
+        """`has_overwritten` says whether most of some earlier rows lie where another source has a reading too."""
         contents = dict(list(pd.concat(self._content).groupby("file"))) if self._content else {}
         by_file = list(pd.concat(self._missing, ignore_index=True).groupby("file")) if self._missing else []
         for number, missing in by_file:
@@ -77,6 +79,9 @@ class Withdrawals:
             is_withdrawn = pd.Series(read.how == "grown", missing.index)
             if read.how == "edited" and content is not None:
                 is_withdrawn = mending.withdrawn(missing, content, read.entry.has_history, read.is_polled)
+                if not (read.entry.has_history or read.is_polled) and mending.is_same_but_later(missing, content):
+                    is_withdrawn |= mending.is_far_later(missing, content) or has_overwritten(missing)
+            is_withdrawn |= staging.are_blank(file, missing)
             if is_withdrawn.any():
                 self._taken_back.append(missing[is_withdrawn][PLACE])
                 self.counts[read.entry.name] += int(is_withdrawn.sum())
@@ -115,6 +120,7 @@ class Withdrawals:
             entries.append(entry)
         record(self._commit, entries)
         self._replace_those_read_again()
+        self._replace_those_archived(entries)
 
     def _described_entry(self, file: int, read: Read, staging: Staging) -> Entry:
         staged = staging.files[file]
@@ -136,6 +142,20 @@ class Withdrawals:
                 elif before.first and before.last:
                     end = before.last + pd.Timedelta(seconds=1)
                     rules.append({"source": before.source, "since": before.since, "start": before.first, "end": end})
+        self._commit.replace_sources(pd.DataFrame(rules, columns=["source", "since", "start", "end"]))
+
+    def _replace_those_archived(self, entries: list[Entry]) -> None:
+        """An archived copy that is mended, or read with new settings, replaces what the feed's file held then."""
+        rules = []
+        for entry, read in zip(entries, self._reads.values(), strict=True):
+            if not ((old := read.archives) and old.first and old.last and entry.first and entry.last):
+                continue
+            first, last = old.first, old.last
+            if entry.digest != old.digest:
+                first, last = max(first, entry.first), min(last, entry.last)
+            if first <= last:
+                rules.append((old.source, old.since, first, last + pd.Timedelta(seconds=1)))
+                self.notes.append(f"{entry.name} takes the place of the rows that {old.name} held for its period.")
         self._commit.replace_sources(pd.DataFrame(rules, columns=["source", "since", "start", "end"]))
 
     def _withdraw(self, places: pd.DataFrame) -> None:
