@@ -7,25 +7,26 @@ import pandas as pd
 
 from traffic_tfm import clock
 from traffic_tfm.instants import as_times
+from traffic_tfm.store.ledger import HighestSource
 from traffic_tfm.store.rows import StoredRows
 from traffic_tfm.store.tables import Table
 
 
 class Commit:
-    def __init__(self, stored: StoredRows, sources: Table) -> None:
+    def __init__(self, stored: StoredRows, highest: HighestSource) -> None:
         _leave_format_1(stored)
         self._stored = stored
-        self._sources = sources
+        self._highest = highest
+        self._sources = highest.table
         self.sequence = stored.table.version() + 1
-        self._versions = {table: table.version() for table in (stored.settings, stored.amendments, sources)}
+        self._versions = {table: table.version() for table in (stored.settings, stored.amendments, self._sources)}
         self._rows: dict[Table, list[pd.DataFrame]] = {table: [] for table in self._versions}
         self._last_batch: int | None = None
 
     def new_batch(self) -> int:
         """Returns a number above that of every earlier batch. In format 1, a commit's sequence is its batch."""
         if self._last_batch is None:
-            highest = self._sources.query_frame("SELECT max(batch) AS batch FROM t")["batch"].dropna()
-            self._last_batch = int(max([self.sequence, *highest]))
+            self._last_batch = max(self.sequence, self._highest["batch"])
         self._last_batch += 1
         return self._last_batch
 
@@ -80,6 +81,8 @@ class Commit:
     def _write_ledger(self, sequence: int) -> None:
         for table, frames in self._rows.items():
             table.append((frame.assign(sequence=sequence) for frame in frames), after=self._versions[table])
+        if recorded := self._rows[self._sources]:
+            self._highest.appended(pd.concat(recorded).assign(sequence=sequence), self._versions[self._sources])
 
 
 def _leave_format_1(stored: StoredRows) -> None:

@@ -103,3 +103,26 @@ class Confirmed(Generic[T]):
         if not self._rows or self._rows[0] != stamp:
             self._rows = stamp, self._table.read()
         return self._rows
+
+
+class HighestSource:
+    """The highest `sequence` and `batch` in the table of sources. A feed's writer knows them without a query."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self._stamp: object = None
+        self._highest = {"sequence": -1, "batch": -1}
+
+    def __getitem__(self, column: str) -> int:
+        stamp = self.table.stamp()
+        if stamp != self._stamp:
+            found = self.table.query_frame("SELECT max(sequence) AS sequence, max(batch) AS batch FROM t")
+            self._highest = {name: int(max(found[name].dropna(), default=-1)) for name in self._highest}
+            self._stamp = stamp
+        return self._highest[column]
+
+    def appended(self, rows: pd.DataFrame, after: int) -> None:
+        """Takes the rows of the commit that followed the version `after`. The caller still holds the lock."""
+        if self._stamp == (after, self.table.generation):
+            self._highest = {name: max(highest, int(rows[name].max())) for name, highest in self._highest.items()}
+            self._stamp = after + 1, self.table.generation

@@ -21,7 +21,7 @@ from traffic_tfm.panel.strays import end_of_readings
 from traffic_tfm.progress import tracked
 from traffic_tfm.store.commit import Commit
 from traffic_tfm.store.first_and_last import FIRST, LAST, FirstAndLast
-from traffic_tfm.store.ledger import SOURCES
+from traffic_tfm.store.ledger import SOURCES, HighestSource
 from traffic_tfm.store.newest import NewestValues, newest_rows
 from traffic_tfm.store.periods import END_OF_TIME_S, bounds_s
 from traffic_tfm.store.rows import StoredRows, scan_between, scan_of_sources, sql_between, sql_of_segments
@@ -47,6 +47,7 @@ class Readings:
         self.table = stored.table
         self.files = stored.files
         self.sources = Table(root, "sources", SOURCES, ["sequence", "recorded", "batch"])
+        self._highest_source = HighestSource(self.sources)
         self.lanes = Table(root, "lanes", LANES, ["segment_id", "lane"])
         self.tables = [self.table, self.files, self.sources, stored.amendments, stored.settings, self.lanes]
         self.first_and_last = FirstAndLast(root, stored)
@@ -68,14 +69,14 @@ class Readings:
     def begin(self) -> Commit:
         """Starts a change. The caller holds the store's lock until it has landed."""
         self.drop_unconfirmed()
-        return Commit(self.stored, self.sources)
+        return Commit(self.stored, self._highest_source)
 
     def drop_unconfirmed(self) -> None:
         """Call this under the lock before any commit, which would otherwise confirm what a killed writer left."""
         self.first_and_last.drop_if_ahead()
         sequence, stored = self.sequence(), self.stored
         ahead = f"sequence > {sequence}"
-        if len(self.sources.read(f"{ahead} LIMIT 1")):
+        if self._highest_source["sequence"] > sequence:
             self.sources.delete(ahead)
         for table, cached in ((stored.amendments, stored.rules), (stored.settings, stored.units)):
             if (cached.all_rows()[1]["sequence"] > sequence).any():
