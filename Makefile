@@ -65,6 +65,7 @@ bench: $(READY) .bench/venv/.installed ## Train and score beside the peers on th
 	$(BIN)/python -m benchmarks.compare $(DATA) --only traffic-tfm > /dev/null
 	.bench/venv/bin/python -m benchmarks.compare $(DATA)
 	$(BIN)/python -m benchmarks.studies $(DATA)
+	$(BIN)/python -m benchmarks.wild $(DATA)/berlin $(DATA)/bay26
 	$(BIN)/python -m benchmarks.advice $(DATA)
 
 bench-speed: $(READY) ## Time every interface, the live cycle and the map on generated data; an hour; needs GNU time and wrk

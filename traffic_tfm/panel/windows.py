@@ -1,7 +1,7 @@
 """The one window builder: training, backtests, batch forecasts and the API all cut their inputs here.
 
 Axes: B (origin, tile) pairs, N segments of a tile, S recent steps, H steps ahead.
-Only readings before the origin enter a window. Everything is in the measure's own unit.
+Only readings before the origin enter a window. Wild ones count as missing. Everything is in the measure's own unit.
 """
 
 import copy
@@ -13,6 +13,7 @@ import torch.nn.functional as F  # noqa: N812
 from torch import Tensor
 
 from traffic_tfm.panel.panel import WEATHER_RATES, Panel, lag_days
+from traffic_tfm.panel.wild import Limits, peak_of, without_those_above
 from traffic_tfm.task import DAY_S, Task
 
 # Recent steps are summarised in three runs of 12 bins, oldest first: 9, 3 and 1 steps wide.
@@ -39,6 +40,7 @@ class Level:
     @classmethod
     def of(cls, values: Tensor) -> "Level":
         sample = values[:: 1 + values.numel() // 20_000_000]
+        sample = without_those_above(sample, 3 * peak_of(sample[None]))
         mean = sample.nanmean(0)
         spread = (sample - mean).square().nanmean(0).sqrt().nanmean().nan_to_num()
         overall = float(mean.nanmean().nan_to_num())
@@ -53,6 +55,7 @@ class Window:
     lag_range: Tensor  # B, H, N; how much the days of the same kind differ
     mean: Tensor  # B, N
     spread: Tensor  # B, N
+    ceiling: Tensor  # B, N; a reading above it is wild at any hour
     reporting: Tensor  # B, N; the share of the last two weeks with a reading
     known_past: Tensor  # B, bins, N, KNOWN
     known: Tensor  # B, H, N, KNOWN
@@ -143,17 +146,21 @@ class Windows:
         past, ahead = origins[:, None] + self._recent, origins[:, None] + self._ahead
         bin_ends = origins[:, None] + self._bin_ends
         alike_past = self._alike[past.clamp_min(0)].mT  # step 0 has no earlier days
-        lags, lag_range = self._lags(origins, ahead, tiles)
-        mean, spread, reporting = self._mean_spread_and_reporting(origins, tiles)
+        sample = self._read(origins[:, None] + self._scale_sample, tiles)
+        limits = Limits.of(panel.task.measure, sample, self.level.spread)
+        usual, _ = limits.of_days(self._read(alike_past, tiles))
+        lags, lag_range = self._lags(origins, ahead, tiles, limits)
+        mean, spread, reporting = self._mean_spread_and_reporting(without_those_above(sample, limits.ceiling))
         all_known = self.known(origins, torch.cat([bin_ends, ahead], 1), tiles)
         known_past, known = all_known.tensor_split([bin_ends.shape[1]], 1)
         return Window(
-            recent=self._read(past, tiles),
-            usual=_mean(self._read(alike_past, tiles)),
+            recent=limits.tamed(self._read(past, tiles), usual),
+            usual=usual,
             lags=lags,
             lag_range=lag_range,
             mean=mean,
             spread=spread,
+            ceiling=limits.ceiling[:, 0],
             reporting=reporting,
             known_past=known_past,
             known=known,
@@ -209,26 +216,27 @@ class Windows:
         kind = self.panel.day_kind
         return (earlier >= 0) & (kind[earlier] == kind[steps][..., None])
 
-    def _lags(self, origins: Tensor, ahead: Tensor, tiles: Tensor) -> tuple[Tensor, Tensor]:
+    def _lags(self, origins: Tensor, ahead: Tensor, tiles: Tensor, limits: Limits) -> tuple[Tensor, Tensor]:
         earlier = self.panel.earlier[ahead]  # B, H, days
         before = earlier < origins[:, None, None]
         alike = self._read(_first_wanted(earlier, before & self._is_alike(ahead), ALIKE_DAYS).mT, tiles)
         weekly = self._read(_first_wanted(earlier[..., 6::7], before[..., 6::7], WEEKS).mT, tiles)
         last_day = self._read(_first_wanted(earlier, before, 1)[..., 0], tiles)
+        alike_mean, limit = limits.of_days(alike)
+        alike, weekly = (without_those_above(days, limit[:, None]) for days in (alike, weekly))
         low, alike_median, high = _quantiles(alike, (0.2, 0.5, 0.8))
         [weekly_median] = _quantiles(weekly, (0.5,))
         lags = {
-            "alike_mean": _mean(alike.clone()),
+            "alike_mean": alike_mean,
             "alike_median": alike_median,
             "weekly_median": weekly_median,
             "last_week": weekly[:, 0],
             "last_alike_day": alike[:, 0],
-            "last_day": last_day,
+            "last_day": without_those_above(last_day, limit),
         }
         return torch.stack([lags[name] for name in LAGS], -1), high - low
 
-    def _mean_spread_and_reporting(self, origins: Tensor, tiles: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        sample = self._read(origins[:, None] + self._scale_sample, tiles)
+    def _mean_spread_and_reporting(self, sample: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         count = _count(sample)
         mean = sample.nansum(1) / count
         spread = ((sample - mean[:, None]).square_().nansum(1) / count).sqrt().where(count >= BINS, math.nan)
@@ -259,11 +267,6 @@ def _first_wanted(steps: Tensor, wanted: Tensor, count: int) -> Tensor:
 
 def _count(values: Tensor) -> Tensor:
     return values.clamp(1, 1).nansum(1)
-
-
-def _mean(values: Tensor) -> Tensor:
-    """Overwrites `values`: a second array of that size would cost more than the sums."""
-    return values.nansum(1) / values.clamp_(1, 1).nansum(1)
 
 
 def _quantiles(values: Tensor, levels: tuple[float, ...]) -> list[Tensor]:

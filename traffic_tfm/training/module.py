@@ -12,6 +12,7 @@ from torch import Tensor
 from traffic_tfm.model.transformer import TrafficTransformer
 from traffic_tfm.panel.panel import Panel
 from traffic_tfm.panel.spans import Spans
+from traffic_tfm.panel.wild import without_those_above
 from traffic_tfm.panel.windows import KNOWN, LAGS, RECENT_STEPS, SCALE_DAYS, Level, Window, Windows
 from traffic_tfm.task import MEDIAN, QUANTILES
 from traffic_tfm.training.budget import Budget
@@ -102,7 +103,7 @@ class ForecastModule(LightningModule):
 
     def training_step(self, batch: Pairs) -> None:
         window = perturb(self._windows.cut(*batch))
-        targets = self._windows.targets(*batch, stop=self._spans.train_end)
+        targets = self._targets(batch, window, self._spans.train_end)
         # Hiding the teacher in some rows lets one set of weights decode in one pass or step by step.
         teacher = targets.where(torch.rand_like(window.mean)[:, None] < TAUGHT_SHARE, math.nan)
         loss = pinball_loss(self.model(window, teacher), targets)
@@ -119,10 +120,14 @@ class ForecastModule(LightningModule):
         self.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=1)
 
     def validation_step(self, batch: Pairs) -> None:
-        targets = self._windows.targets(*batch, stop=self._spans.stopping_end)
-        quantiles = self.averaged(self._windows.cut(*batch))
+        window = self._windows.cut(*batch)
+        targets = self._targets(batch, window, self._spans.stopping_end)
+        quantiles = self.averaged(window)
         readings = int(targets.isfinite().sum())
         if readings:
             loss = pinball_loss(quantiles, targets)
             mae = (quantiles[..., MEDIAN] - targets).abs().nansum() / readings
             self.log_dict({"validation_loss": loss, "validation_mae": mae}, batch_size=readings)
+
+    def _targets(self, batch: Pairs, window: Window, stop: int) -> Tensor:
+        return without_those_above(self._windows.targets(*batch, stop=stop), window.ceiling[:, None])
