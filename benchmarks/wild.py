@@ -10,17 +10,15 @@ from torch import Tensor
 
 from benchmarks.data_sets import DataSet
 from benchmarks.markdown import markdown
+from benchmarks.short_training import trained
 from traffic_tfm.evaluation.evaluate import score
-from traffic_tfm.forecasting.model import Model, load_network
+from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Request, predict
 from traffic_tfm.panel.panel import Panel
-from traffic_tfm.panel.windows import Level, Windows
+from traffic_tfm.panel.windows import Windows
 from traffic_tfm.task import MEDIAN
-from traffic_tfm.training.fit import fit
-from traffic_tfm.training.fitted import Lineage
-from traffic_tfm.training.options import FitOptions
 
-STEPS, ROWS = 1500, 60_000
+ROWS = 60_000
 WILD_SHARE = 1 / 2000
 
 
@@ -39,12 +37,6 @@ def made_wild(panel: Panel) -> tuple[Panel, Panel]:
     )
 
 
-def trained(data: DataSet, panel: Panel, seed: int) -> Model:
-    fitted = fit(panel, data.spans, FitOptions(max_steps=STEPS, seed=seed))
-    level = Level(fitted.config.level_mean, fitted.config.level_spread)
-    return Model("wild", Lineage.of(panel, data.spans, 0), level, None, load_network(fitted.config, fitted.weights))
-
-
 def scored(model: Model, shown: Panel, truth: Panel, start: int, stop: int) -> tuple[float, float, Tensor]:
     """Returns the MAE on the readings of `truth`, the same at the onset of jams, and the forecasts."""
     request = Request.everything(shown, torch.arange(start, stop), ROWS)
@@ -56,9 +48,9 @@ def scored(model: Model, shown: Panel, truth: Panel, start: int, stop: int) -> t
 
 def study(data: DataSet, seed: int, start: int, stop: int) -> dict[str, str]:
     wild, others = made_wild(data.panel)
-    model = trained(data, data.panel, seed)
+    model = trained(data.panel, data.spans, seed)
     mae, onset, forecasts = scored(model, data.panel, others, start, stop)
-    wild_mae, _, _ = scored(trained(data, wild, seed), wild, others, start, stop)
+    wild_mae, _, _ = scored(trained(wild, data.spans, seed), wild, others, start, stop)
     *_, steered = scored(model, wild, others, start, stop)
     has_moved = (steered - forecasts).abs() > (forecasts / 2).clamp_min(1)
     return {

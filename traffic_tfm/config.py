@@ -360,6 +360,7 @@ class Config(Settings):
     description: str | None = None
     store: str | None = None
     future_weather: bool | None = None
+    use_temperature: bool = False
     trusted_segments: Names = []
     joined_segments: Annotated[dict[str, str], AfterValidator(_to_last_ids)] = {}  # old id: new id
     observations: Annotated[OneOrMore[ObservationSource], Field(min_length=1)]

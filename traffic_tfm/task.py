@@ -21,6 +21,10 @@ FORECAST_COLUMNS = [
     *("unit", "task", "model_version", "degraded"),
 ]
 MEDIAN = QUANTILES.index(0.5)
+WORKS = "works"  # the kind of an event that names none
+EVERYWHERE = "*"  # in place of a segment's id
+TEMPERATURE = "temperature"  # its name among the user's own inputs
+RAIN_MM_PER_H = 0.5  # from which a step counts as wet
 CONGESTED_SHARE = 0.6  # of a segment's free-flow speed
 
 MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86400

@@ -42,13 +42,18 @@ WEATHER = pa.schema(
 EVENTS = pa.schema(
     {
         "event_id": TEXT,
-        "segment_id": TEXT,  # null where the event lies on no segment
+        "segment_id": TEXT,  # null where the event lies on no segment, and * for the whole network
         "start": TIME,
         "end": TIME,
         "impact": NUMBER,  # the share of the road taken; 1 is a closure
         "announced": TIME,  # null counts as known all along
+        "kind": TEXT,  # null for works
+        "size": NUMBER,  # in any unit that its kind keeps to
+        "nearness": NUMBER,  # from 1 at the event's place to 0 at the end of its reach; null counts as 1
     }
 )
+# The user's columns that are known in advance. A segment_id of * stands for the whole network.
+INPUTS = pa.schema({"name": TEXT, "segment_id": TEXT, "start": TIME, "end": TIME, "value": NUMBER, "announced": TIME})
 SPECIAL_DAYS = pa.schema({"date": pa.date32(), "kind": TEXT, "name": TEXT})
 
 

@@ -16,10 +16,9 @@ from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Batch, Request, predict, to_frame
 from traffic_tfm.instants import as_times
 from traffic_tfm.panel.windows import KNOWN, Windows
-from traffic_tfm.task import MEDIAN
+from traffic_tfm.task import MEDIAN, RAIN_MM_PER_H
 
 WEATHER_NOTE = "Observed weather stood in for weather forecasts, so any gain from weather is an upper bound."
-RAIN_MM_PER_H = 0.5
 RUSH_HOURS = (7, 8, 16, 17, 18)
 FLOWING, JAMMED = 0.85, 0.6  # shares of a segment's mean speed
 NIGHT_HOURS = (22, 23, 0, 1, 2, 3, 4)

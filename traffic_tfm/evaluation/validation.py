@@ -7,8 +7,9 @@ import torch
 
 from traffic_tfm.evaluation.evaluate import Scores, evaluate
 from traffic_tfm.forecasting.baselines import BASELINES
-from traffic_tfm.forecasting.calibration import conformity, fit_factors
+from traffic_tfm.forecasting.calibration import Calibration, Errors, conditions
 from traffic_tfm.forecasting.model import Model, load_network
+from traffic_tfm.forecasting.occasions import is_occasion
 from traffic_tfm.forecasting.predict import Request, predict
 from traffic_tfm.panel.build import load_panel
 from traffic_tfm.panel.history import History
@@ -60,7 +61,7 @@ def contest(challenger: Model, champion: Model | None, history: History, windows
         champion_windows = Windows(load_panel(history, future_weather=champion.uses_future_weather), champion.level)
 
     def medians_scored(model: Model, shown: Windows, request: Request) -> Scores:
-        return evaluate(replace(model, factors=None), shown.with_level(model.level), request, stop)
+        return evaluate(replace(model, calibration=None), shown.with_level(model.level), request, stop)
 
     for rows in (SCORING_ROWS // 10, SCORING_ROWS):
         request = _sample(panel, start, stop, rows)
@@ -99,8 +100,10 @@ def _sample(panel: Panel, start: int, stop: int, rows: int) -> Request:
 
 def _calibrated(model: Model, windows: Windows) -> Model:
     start, stop = validation_steps(windows.panel, model.lineage)
-    quantiles, actual = [], []
+    parts = []
     for batch in predict(model, windows, _sample(windows.panel, start, stop, CALIBRATION_ROWS)):
-        quantiles.append(batch.quantiles)
-        actual.append(batch.rows(windows.targets(batch.request.origins, batch.request.tiles, stop)))
-    return replace(model, factors=fit_factors(conformity(torch.cat(quantiles), torch.cat(actual))))
+        actual = windows.targets(batch.request.origins, batch.request.tiles, stop)
+        on_ordinary_days = actual.masked_fill(is_occasion(batch.window)[..., None], torch.nan)
+        shown = conditions(batch.window, model.level)
+        parts.append((batch.uncalibrated, batch.rows(on_ordinary_days), batch.rows(shown)))
+    return replace(model, calibration=Calibration.fit(Errors(*map(torch.cat, zip(*parts, strict=True)))))

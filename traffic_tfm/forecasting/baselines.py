@@ -28,4 +28,4 @@ BASELINES: dict[str, Callable[[Window], Tensor]] = {"persistence": persistence, 
 def _around(point: Tensor, window: Window) -> Tensor:
     """A rough interval, which calibration then scales for each lead time."""
     z = point.new_tensor([NormalDist().inv_cdf(level) for level in QUANTILES])
-    return (point[..., None] + 0.3 * window.spread[:, None, :, None] * z).clamp_min(0)
+    return point[..., None] + 0.3 * window.spread[:, None, :, None] * z

@@ -1,12 +1,85 @@
-"""Split conformal calibration: for each lead time, a factor on each quantile's distance from the median."""
+"""Split conformal calibration: a factor on each quantile's distance from the median.
+
+It is the product of one factor for the lead time, and one for each of the step's conditions: its hour of the day, the
+size of its road, and whether it rains. Axes: R rows, H steps ahead, Q quantiles, C kinds of condition.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from traffic_tfm.task import MEDIAN, QUANTILES
+from traffic_tfm.panel.windows import KNOWN, Level, Window
+from traffic_tfm.task import MEDIAN, QUANTILES, RAIN_MM_PER_H
 
 MIN_READINGS = 200  # for a lead time to get its own factors; with fewer, all lead times share them
+HALF_TRUSTED = 1000  # with so many readings in a condition, its factor goes half the way to what they ask for
+MOST_FITTED = 400_000  # readings that the conditions are fitted to
+SIZE_EDGES = (0.15, 0.3, 0.6, 1.2)  # of a segment's spread, as a share of the network's
+CONDITION_COUNTS = (24, len(SIZE_EDGES) + 1, 2)  # hours, sizes, and dry or wet
+FIRST_SIZE, DRY, WET = 24, sum(CONDITION_COUNTS) - 2, sum(CONDITION_COUNTS) - 1
+
+
+class Errors(NamedTuple):
+    """Forecasts before calibration, with what was then read."""
+
+    quantiles: Tensor  # R, H, Q
+    actual: Tensor  # R, H; NaN where it must not count
+    conditions: Tensor  # R, H, C
+
+
+def conditions(window: Window, level: Level) -> Tensor:
+    """B, H, N, C: the rows of `Calibration.widening` that apply. Without a weather forecast, present rain lasts."""
+    hour = window.minute_of_day[..., None] // 60
+    size = FIRST_SIZE + torch.bucketize(window.spread / level.spread, torch.tensor(SIZE_EDGES))[:, None]
+    is_forecast = window.known[..., KNOWN.index("weather_available")] > 0
+    rain = window.known[..., 0].where(is_forecast, window.known_past[:, -1:, :, 0])
+    return torch.stack(torch.broadcast_tensors(hour, size, DRY + (rain >= RAIN_MM_PER_H)), -1)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    by_lead: Tensor  # H, Q
+    widening: Tensor  # condition, Q; the two ends of an interval share one value
+
+    @classmethod
+    def of(cls, by_lead: list[list[float]], widening: list[list[float]] | None = None) -> Self:
+        """Without `widening`, as in the models of release 0.1.0, conditions make no difference."""
+        ones = torch.ones(sum(CONDITION_COUNTS), len(QUANTILES))
+        return cls(torch.tensor(by_lead), ones if widening is None else torch.tensor(widening))
+
+    @classmethod
+    def fit(cls, errors: Errors) -> Self:
+        scores = conformity(errors.quantiles, errors.actual)
+        by_lead = fit_factors(scores)
+        return cls(by_lead, _fit_widening(scores / by_lead[..., None], errors))
+
+    def factors(self, conditions: Tensor) -> Tensor:
+        """R, H, C -> R, H, Q."""
+        return math.prod((self.widening[kind] for kind in conditions.unbind(-1)), start=self.by_lead)
+
+
+def _fit_widening(scores: Tensor, errors: Errors) -> Tensor:
+    """Each kind of condition in turn takes up what the ones before left over. `scores` are H, Q, R."""
+    [cells] = errors.actual.flatten().isfinite().nonzero().T
+    if len(cells) > MOST_FITTED:
+        cells = cells[torch.linspace(0, len(cells) - 1, MOST_FITTED).long()]
+    scores = scores.permute(2, 0, 1).flatten(0, 1)[cells]
+    # Quantiles are cut off at zero, so a zero never lies above its interval.
+    above = scores[:, MEDIAN + 1 :].flip(1).where(errors.actual.flatten()[cells, None] > 0, 0)
+    needed = torch.maximum(-scores[:, :MEDIAN], above).clamp_min(0).numpy()  # the factor that each interval needed
+    widening = np.ones((sum(CONDITION_COUNTS), MEDIAN), np.float32)
+    for kind in errors.conditions.flatten(0, 1)[cells].numpy().T:
+        for condition in np.flatnonzero(np.bincount(kind)):
+            own = needed[kind == condition]
+            asked = [np.quantile(own[:, end], 1 - 2 * QUANTILES[end]) for end in range(MEDIAN)]
+            widening[condition] = np.clip(asked, 0.2, 5) ** (len(own) / (len(own) + HALF_TRUSTED))
+        needed /= widening[kind]
+    lower = torch.from_numpy(widening)
+    return torch.cat([lower, torch.ones(len(lower), 1), lower.flip(1)], 1)
 
 
 def conformity(quantiles: Tensor, actual: Tensor) -> Tensor:
@@ -17,7 +90,7 @@ def conformity(quantiles: Tensor, actual: Tensor) -> Tensor:
 
 
 def fit_factors(scores: Tensor) -> Tensor:
-    """Turns the scores from `conformity` into factors (H, Q) for `calibrate`."""
+    """Turns the scores from `conformity` into factors (H, Q)."""
     factors = _at_levels(scores)
     has_enough = scores[:, 0].isfinite().sum(1, keepdim=True) >= MIN_READINGS
     if not has_enough.all():
@@ -34,12 +107,12 @@ def _at_levels(scores: Tensor) -> Tensor:
     return ordered.gather(-1, ranks)[..., 0]
 
 
-def calibrate(quantiles: Tensor, factors: Tensor, ceiling: float) -> Tensor:
-    """`quantiles` and `factors` are (..., Q). The median stays; the result is ordered, from zero to `ceiling`."""
+def calibrate(quantiles: Tensor, factors: Tensor) -> Tensor:
+    """`quantiles` and `factors` are (..., Q). The median stays, and the result is ordered."""
     median = quantiles[..., MEDIAN, None]
     levels = list(torch.addcmul(median, quantiles - median, factors).unbind(-1))
     for inner in range(MEDIAN, 0, -1):
         levels[inner - 1] = levels[inner - 1].minimum(levels[inner])
     for inner in range(MEDIAN, len(levels) - 1):
         levels[inner + 1] = levels[inner + 1].maximum(levels[inner])
-    return torch.stack(levels, -1).clamp_(0, ceiling)
+    return torch.stack(levels, -1)

@@ -12,15 +12,17 @@ from torch import Tensor
 
 from traffic_tfm.errors import DamagedModelError, InputError
 from traffic_tfm.forecasting.baselines import BASELINES
+from traffic_tfm.forecasting.calibration import Calibration
 from traffic_tfm.model.config import ModelConfig
-from traffic_tfm.model.inputs import check_inputs, input_names
+from traffic_tfm.model.inputs import input_names
+from traffic_tfm.model.migration import checked_inputs, migrated
 from traffic_tfm.model.transformer import TrafficTransformer
 from traffic_tfm.panel.windows import Level, Window
 from traffic_tfm.saving import replacing
 from traffic_tfm.task import QUANTILES, UNSTATED
 from traffic_tfm.training.fitted import Lineage
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,11 @@ class Model:
     level: Level
     unit: str | None
     network: TrafficTransformer | None
-    factors: Tensor | None = None  # from the validation span; without them, nothing is calibrated
+    calibration: Calibration | None = None  # from the validation span; without it, nothing is calibrated
     skill: float = 0.0  # the share by which it beat the weekly profile there
 
     def __call__(self, window: Window) -> Tensor:
-        """Returns the quantiles (B, H, N, Q) before calibration."""
+        """Returns the quantiles (B, H, N, Q) before calibration. They may lie below zero."""
         with torch.inference_mode():
             quantiles: Tensor = (self.network or BASELINES[self.version])(window)
         return quantiles
@@ -78,9 +80,10 @@ class Model:
             "unit": self.unit,
             "skill": self.skill,
             "network": asdict(self.network.config) if self.network else None,
-            "inputs": input_names() if self.network else None,
+            "inputs": input_names(self.network.config.own) if self.network else None,
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
-            "factors": None if self.factors is None else self.factors.tolist(),
+            "factors": self.calibration and self.calibration.by_lead.tolist(),
+            "widening": self.calibration and self.calibration.widening.tolist(),
         }
         if weights:
             with replacing(folder / "weights.safetensors") as part:
@@ -96,17 +99,17 @@ class Model:
                 raise InputError(
                     f"{folder} has format {card['format']}, and this release reads {FORMAT}. Upgrade traffic-tfm."
                 )
-            weights = b""
-            if card["network"]:
-                check_inputs(card.get("inputs"), folder)
-                weights = (folder / "weights.safetensors").read_bytes()
+            weights = (folder / "weights.safetensors").read_bytes() if card["network"] else b""
             if hashlib.sha256(weights).hexdigest() != card["weights_sha256"]:
                 raise ValueError("its weights have changed")
-            network = load_network(ModelConfig(**card["network"]), load(weights)) if card["network"] else None
-            factors = torch.tensor(card["factors"]) if card["factors"] else None
+            network = None
+            if card["network"]:
+                names, config = checked_inputs(card.get("inputs"), folder), ModelConfig(**card["network"])
+                network = load_network(config, migrated(load(weights), names, config))
+            calibration = Calibration.of(card["factors"], card.get("widening")) if card["factors"] else None
             lineage = Lineage.parse(card["lineage"])
             level = Level(**card["level"])
-            return cls(card["version"], lineage, level, card["unit"], network, factors, card["skill"])
+            return cls(card["version"], lineage, level, card["unit"], network, calibration, card["skill"])
         except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
             raise DamagedModelError(
                 f"The model in {folder} is damaged ({error}). Train again, or promote another version."

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from traffic_tfm.errors import NotFoundError, TrafficError, some
-from traffic_tfm.forecasting import health
-from traffic_tfm.forecasting.calibration import calibrate
+from traffic_tfm.forecasting import health, occasions
+from traffic_tfm.forecasting.calibration import calibrate, conditions
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.parallel import parallel_map
 from traffic_tfm.forecasting.recent_errors import RecentErrors
@@ -77,6 +77,7 @@ class Batch:
     origin: Tensor  # R
     segment: Tensor  # R
     quantiles: Tensor  # R, H, Q
+    uncalibrated: Tensor  # R, H, Q; they may lie below zero
     degraded: Tensor  # R, H
 
     def rows(self, by_step: Tensor) -> Tensor:
@@ -100,9 +101,9 @@ def predict(
     is_trusted = torch.zeros(len(panel.segment_ids), dtype=torch.bool)
     if trusted:
         is_trusted = torch.tensor(pd.Index(panel.segment_ids).isin(trusted))
-    factors = None
-    if model.factors is not None and len(request.origins):
-        factors = (recent or RecentErrors(model)).factors(windows, request.origins)
+    is_calibrated = model.calibration is not None and len(request.origins) > 0
+    if is_calibrated:
+        calibrations, day = (recent or RecentErrors(model)).calibrations(windows, request.origins)
 
     def batch(pairs: slice) -> Batch:
         part = request[pairs]
@@ -111,17 +112,22 @@ def predict(
         if alter:
             window = alter(window, members)
         pair, place = part.wanted.nonzero().T
-        quantiles = model(window)[pair, :, place]
-        if not quantiles.sum().isfinite():
+        uncalibrated = model(window)[pair, :, place]
+        if not uncalibrated.sum().isfinite():
             raise InvalidForecastError(f"Model {model.version} gave forecasts that are not finite. Train it again.")
-        if factors is not None:
-            quantiles = calibrate(quantiles, factors[pairs][pair], model.ceiling)
+        quantiles, factors = uncalibrated, torch.ones_like(uncalibrated)
+        if is_calibrated:
+            shown, day_of_row = conditions(window, model.level)[pair, :, place], day[pairs][pair]
+            for each in day_of_row.unique():
+                factors[day_of_row == each] = calibrations[each].factors(shown[day_of_row == each])
+            quantiles = occasions.widened(calibrate(quantiles, factors), model, window, part.wanted)
+        quantiles = quantiles.clamp(0, model.ceiling)
         flags = health.degraded(
             window, panel.task.measure, is_trusted[members], model.uses_future_weather, not model.network
         )
         closed = window.known[pair, :, place, KNOWN.index("closed")].long()
         degraded = flags[pair, place, None] + health.CLOSED * closed
-        return Batch(model, part, window, part.origins[pair], members[pair, place], quantiles, degraded)
+        return Batch(model, part, window, part.origins[pair], members[pair, place], quantiles, uncalibrated, degraded)
 
     size = max(BATCH_CELLS // (panel.task.horizon * panel.tiles.shape[1]), 1)
     return parallel_map(batch, [slice(start, start + size) for start in range(0, len(request.origins), size)])

@@ -2,7 +2,7 @@
 
 Replays are shown no weather or works, since what was known of those then may be gone. So the factors depend on
 the model, the calendar and earlier readings alone, and every interface arrives at the same ones.
-Days are counted from 1970 in UTC.
+Occasions are left out, since their errors are not those of the days after. Days are counted from 1970 in UTC.
 """
 
 import math
@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from traffic_tfm.forecasting.calibration import conformity, fit_factors
+from traffic_tfm.forecasting.calibration import WET, Calibration, Errors, conditions
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.parallel import parallel_map
 from traffic_tfm.panel.windows import KNOWN, Windows, replayed_days
@@ -23,11 +23,13 @@ from traffic_tfm.task import DAY_S
 ROWS_PER_DAY = 1500
 MIN_ORIGINS_PER_DAY = 12
 ENOUGH_READINGS = 500  # for each lead time
+RECENT_SHARE = 0.6  # in the factors for hours and sizes, which one week leaves noisy
 
 
 class _Replay(NamedTuple):
     origins_s: Tensor  # rows
     quantiles: Tensor  # rows, H, Q
+    conditions: Tensor  # rows, H, C
     segments: Tensor  # rows
 
 
@@ -37,41 +39,45 @@ class RecentErrors:
 
     model: Model
     _replays: dict[int, _Replay] = field(default_factory=dict)
-    _factors: dict[int, Tensor] = field(default_factory=dict)
+    _calibrations: dict[int, Calibration] = field(default_factory=dict)
 
-    def factors(self, windows: Windows, origins: Tensor) -> Tensor:
-        """Returns the calibration factors (origin, H, Q) of each origin's day."""
+    def calibrations(self, windows: Windows, origins: Tensor) -> tuple[list[Calibration], Tensor]:
+        """Returns the calibration of each day among the origins, and each origin's place in that list."""
         days, place = (windows.panel.time_s(origins) // DAY_S).unique(return_inverse=True)
         for day in days.tolist():
-            if day not in self._factors:
-                self._factors[day] = self._fit(windows, day)
-        return torch.stack([self._factors[day] for day in days.tolist()])[place]
+            if day not in self._calibrations:
+                self._calibrations[day] = self._fit(windows, day)
+        return [self._calibrations[day] for day in days.tolist()], place
 
     def forget(self, changed_s: float) -> None:
         """Drops what depends on inputs from `changed_s` on. Minus infinity drops everything."""
         changed_day = changed_s // DAY_S if math.isfinite(changed_s) else changed_s
         self._replays = {day: replay for day, replay in self._replays.items() if day < changed_day}
-        self._factors = {day: factors for day, factors in self._factors.items() if day <= changed_day}
+        self._calibrations = {day: known for day, known in self._calibrations.items() if day <= changed_day}
 
-    def _fit(self, windows: Windows, today: int) -> Tensor:
+    def _fit(self, windows: Windows, today: int) -> Calibration:
         panel = windows.panel
-        from_training = self.model.factors
+        from_training = self.model.calibration
         assert from_training is not None
         days = range(today - replayed_days(panel.task), today)
         new = [day for day in days if day not in self._replays]
         replays = self._replays | dict(zip(new, parallel_map(partial(self._replay, windows), new), strict=True))
         self._replays = {day: replays[day] for day in days}
-        origins_s, quantiles, segments = map(torch.cat, zip(*self._replays.values(), strict=True))
+        origins_s, quantiles, shown, segments = map(torch.cat, zip(*self._replays.values(), strict=True))
         if not len(segments):
             return from_training
         steps = ((origins_s - panel.start_s) // panel.task.step_s)[:, None] + torch.arange(panel.task.horizon)
         is_over = panel.time_s(steps + 1) <= today * DAY_S
-        actual = panel.values[steps.where(is_over, 0), segments[:, None]].where(is_over, math.nan)
+        steps = steps.where(is_over, 0)
+        actual = panel.values[steps, segments[:, None]].where(is_over & ~panel.flag("occasion")[steps], math.nan)
         # The fewer the days and readings, the more the calibration from training counts.
         seen = actual.isfinite()
         share_of_days = len((origins_s[seen.any(1)] // DAY_S).unique()) / len(days)
         trust = share_of_days * (seen.sum(0) / ENOUGH_READINGS).clamp_max(1)
-        return from_training.lerp(fit_factors(conformity(quantiles, actual)), trust[:, None])
+        recent = Calibration.fit(Errors(quantiles, actual, shown))
+        widening = from_training.widening.lerp(recent.widening, RECENT_SHARE * trust.mean())
+        widening[WET] = from_training.widening[WET]  # replays are shown no rain
+        return Calibration(from_training.by_lead.lerp(recent.by_lead, trust[:, None]), widening)
 
     def _replay(self, windows: Windows, day: int) -> _Replay:
         """Origins are spread evenly over the day. Those that the model trained on would flatter it."""
@@ -87,8 +93,10 @@ class RecentErrors:
         unseen = origins >= max(train_end, 0)
         origins, tiles = origins[unseen], tiles[unseen]
         if not len(origins):
-            return _Replay(origins, torch.empty(0, *self.model.shape), tiles)
+            return _Replay(origins, torch.empty(0, *self.model.shape), tiles.new_empty(0, task.horizon, 3), tiles)
         core = panel.core[tiles]
         window = windows.cut(origins, tiles).without(*(name for name in KNOWN if name != "works_available"))
         quantiles = self.model(window).transpose(1, 2)[core]
-        return _Replay(panel.time_s(origins)[:, None].expand_as(core)[core], quantiles, panel.tiles[tiles][core])
+        shown = conditions(window, self.model.level).transpose(1, 2)[core]
+        origins_s = panel.time_s(origins)[:, None].expand_as(core)[core]
+        return _Replay(origins_s, quantiles, shown, panel.tiles[tiles][core])

@@ -1,7 +1,7 @@
 """The Transformer's shape."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from traffic_tfm.errors import InputError, suggest
@@ -37,6 +37,7 @@ class ModelConfig:
     decoder_layers: int
     dropout: float = 0.0
     norm_first: bool = True
+    own: dict[str, list[float]] = field(default_factory=dict)  # the centre and the scale of each own input's channel
 
     @classmethod
     def sized(cls, size: str, horizon: int, level_mean: float, level_spread: float) -> "ModelConfig":

@@ -13,15 +13,16 @@ from torch import Tensor
 from traffic_tfm.model.config import ModelConfig
 from traffic_tfm.model.inputs import HARMONICS, INPUTS, RATIO_STEPS, SURPRISE_STEPS
 from traffic_tfm.panel.panel import ROAD_ATTRIBUTES
-from traffic_tfm.panel.windows import BIN_WIDTHS, BINS, LAGS, RECENT_STEPS, Window, first_finite, observed
+from traffic_tfm.panel.windows import BIN_WIDTHS, BINS, LAGS, RECENT_STEPS, Window, first_finite, is_of_events, observed
 
 LIMIT = 20.0  # spreads from the mean; a broken reading cannot push a feature further
+OWN_LIMIT = 5.0  # in the scale of an own input; for events, that is the largest in training
 ATTRIBUTE_SCALES = {"road_class": 2.0, "lanes": 2.0, "length_m": 1000.0, "speed_limit": 50.0}
 
 
 @dataclass(frozen=True)
 class Features:
-    """The last axis of `past`, `static`, `ahead` and `anchors` holds what INPUTS lists under that name."""
+    """The last axis of `past`, `static`, `ahead` and `anchors` holds what `inputs_with` lists under that name."""
 
     past: Tensor  # L, B, N, inputs
     static: Tensor  # B, N, inputs
@@ -75,6 +76,7 @@ def make_features(window: Window, config: ModelConfig) -> Features:
     newest, age = window.newest()
     last = scale(newest[:, None], window)[:, 0].nan_to_num()
     ratios = _ratios(window)
+    usual_level = usual + (window.mean / window.spread)[:, None, :, None]
     anchors = _joined(
         "anchors",
         departure=departures,
@@ -82,8 +84,16 @@ def make_features(window: Window, config: ModelConfig) -> Features:
         usual=usual,
         surprise=_newest_surprises(surprise[-1], is_read[:, -BINS:].mT)[:, None].expand(-1, usual.shape[1], -1, -1),
         smoothing=_smoothed(usual) - usual,
-        in_proportion=(usual + (window.mean / window.spread)[:, None, :, None]) * ratios[:, None],
+        in_proportion=usual_level * ratios[:, None],
     )
+    if config.own:
+        own_past, own_ahead = _own(window, config).tensor_split([window.known_past.shape[1]], 1)
+        past = torch.cat([past, _token_means(own_past)], -1)
+        ahead = torch.cat([ahead, own_ahead], -1)
+        # An input may add the same number to every road, or the same share.
+        values = own_ahead[..., : len(config.own)]
+        in_network_spreads = (config.level_spread / window.spread)[:, None, :, None]
+        anchors = torch.cat([anchors, values * in_network_spreads, values * usual_level], -1)
     return Features(
         past=past,
         static=_static(window, ratios, age, config),
@@ -102,6 +112,16 @@ def _joined(tensor: str, **groups: Tensor) -> Tensor:
     widths = {name: values.shape[-1] for name, values in groups.items()}
     assert widths == {name: len(columns) for name, columns in INPUTS[tensor].items()}, "INPUTS is out of date"
     return torch.cat([groups[name] for name in INPUTS[tensor]], -1)
+
+
+def _own(window: Window, config: ModelConfig) -> Tensor:
+    """B, bins + H, N, inputs: the channels that the model was trained with, and then which of its columns are known."""
+    pairs, horizon, segments = window.lag_range.shape
+    unknown = window.mean.new_full((pairs, window.known_past.shape[1] + horizon, segments), math.nan)
+    scaled = {name: (window.own.get(name, unknown) - centre) / size for name, (centre, size) in config.own.items()}
+    values = [channel.nan_to_num().clamp_(-OWN_LIMIT, OWN_LIMIT) for channel in scaled.values()]
+    is_known = [observed(channel) for name, channel in scaled.items() if not is_of_events(name)]
+    return torch.stack([*values, *is_known], -1)
 
 
 def _token_means(bins: Tensor) -> Tensor:

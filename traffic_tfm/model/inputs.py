@@ -1,17 +1,15 @@
 """The name of everything that the network is fed, in order.
 
-Weights fit only the inputs that they were trained on. So every file with weights records these names, and is refused
-if they differ. When the meaning of an input changes, change its name.
+Weights fit only the inputs that they were trained on. So every file with weights records these names, and
+`migration` moves the weights by them. When the meaning of an input changes, change its name.
 """
 
-import hashlib
-import json
+from collections.abc import Collection
 from typing import Any
 
-from traffic_tfm.errors import NoModelError, some
 from traffic_tfm.panel.day_flags import DAY_FLAGS
 from traffic_tfm.panel.panel import ROAD_ATTRIBUTES
-from traffic_tfm.panel.windows import BIN_WIDTHS, BINS, KNOWN, LAGS
+from traffic_tfm.panel.windows import BIN_WIDTHS, BINS, KNOWN, LAGS, is_of_events
 from traffic_tfm.task import QUANTILE_NAMES
 
 HARMONICS = range(1, 9)  # of the day
@@ -52,31 +50,24 @@ INPUTS: dict[str, dict[str, list[Any]]] = {
     "tokens": {"bin_widths": list(BIN_WIDTHS)},
     "output": {"quantiles": list(QUANTILE_NAMES)},
 }
-# Files from release 0.1.0 do not name their inputs. This is the digest of the inputs that it had.
-UNNAMED_INPUTS = "c98fbbbb508a0f77"
 
 
-def input_names() -> list[str]:
+def inputs_with(own: Collection[str]) -> dict[str, dict[str, list[Any]]]:
+    """INPUTS, with the channels of the user's own inputs."""
+    values = {"own": list(own), "own_is_known": [channel for channel in own if not is_of_events(channel)]}
+    added = {"past": values, "ahead": values, "anchors": {"own": list(own), "own_in_proportion": list(own)}}
+    return {tensor: groups | added.get(tensor, {}) for tensor, groups in INPUTS.items()}
+
+
+def input_names(own: Collection[str] = ()) -> list[str]:
     """Such as `ahead.known.works`."""
     return [
-        f"{tensor}.{group}.{name}" for tensor in INPUTS for group, names in INPUTS[tensor].items() for name in names
+        f"{tensor}.{group}.{name}"
+        for tensor, groups in inputs_with(own).items()
+        for group, names in groups.items()
+        for name in names
     ]
 
 
-def width(tensor: str) -> int:
-    return sum(map(len, INPUTS[tensor].values()))
-
-
-def digest(names: list[str]) -> str:
-    return hashlib.sha256(json.dumps(names).encode()).hexdigest()[:16]
-
-
-def check_inputs(recorded: list[str] | None, file: object) -> None:
-    present = input_names()
-    if (digest(recorded) if recorded else UNNAMED_INPUTS) != digest(present):
-        differing = sorted(set(recorded or present) ^ set(present))
-        detail = f" ({some(differing)})" if differing else ""
-        raise NoModelError(
-            f"{file} was made for other inputs than this release gives a model{detail}. "
-            "Use the release that made it, or train again."
-        )
+def width(tensor: str, own: Collection[str] = ()) -> int:
+    return sum(map(len, inputs_with(own)[tensor].values()))

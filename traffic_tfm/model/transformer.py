@@ -23,7 +23,10 @@ ENCODER_TOKENS = len(BIN_WIDTHS)
 
 
 class TrafficTransformer(nn.Module):
-    """Takes and returns physical units. It holds nothing per segment, so new roads need no retraining."""
+    """Takes and returns physical units. It holds nothing per segment, so new roads need no retraining.
+
+    Its quantiles may lie below zero, so that they still get a gradient there and can be calibrated.
+    """
 
     position: Tensor
 
@@ -31,10 +34,10 @@ class TrafficTransformer(nn.Module):
         super().__init__()
         self.config = config
         width, patch = config.width, config.patch
-        self.embed_past = nn.ModuleList(nn.Linear(inputs.width("past"), width) for _ in range(ENCODER_TOKENS))
+        self.embed_past = nn.ModuleList(nn.Linear(inputs.width("past", config.own), width) for _ in range(ENCODER_TOKENS))
         self.embed_static = nn.Linear(inputs.width("static"), width)
         self.embed_calendar = nn.Linear(inputs.width("clock") + patch * len(DAY_FLAGS), width)
-        self.embed_ahead = nn.Linear(patch * inputs.width("ahead"), width)
+        self.embed_ahead = nn.Linear(patch * inputs.width("ahead", config.own), width)
         self.embed_previous = nn.Linear(patch + 1, width, bias=False)
         self.embed_newest = nn.Linear(width, width)
         encoding = positional_encoding(ENCODER_TOKENS + config.decoder_tokens, width)
@@ -96,8 +99,9 @@ class TrafficTransformer(nn.Module):
     def _silence_optional_inputs(self) -> None:
         """Their weights start at zero, so an input that training never showed has no effect when it appears."""
         for embed in self.embed_past:
-            embed.get_parameter("weight")[:, -len(KNOWN) - len(DAY_FLAGS) :] = 0
-        self.embed_ahead.weight.view(self.config.width, self.config.patch, -1)[..., -len(KNOWN) :] = 0
+            embed.get_parameter("weight")[:, inputs.width("past") - len(KNOWN) - len(DAY_FLAGS) :] = 0
+        by_step = self.embed_ahead.weight.view(self.config.width, self.config.patch, -1)
+        by_step[..., inputs.width("ahead") - len(KNOWN) :] = 0
         self.embed_calendar.weight[:, inputs.width("clock") :] = 0
         self.embed_static.weight[:, len(inputs.RATIO_STEPS) :] = 0
 
@@ -107,9 +111,7 @@ class TrafficTransformer(nn.Module):
 
     def _in_units(self, scaled: Tensor, window: Window) -> Tensor:
         steps = scaled.permute(1, 0, 3, 2, 4).flatten(1, 2)[:, : self.config.horizon]  # B, H, N, Q
-        values = steps * window.spread[:, None, :, None] + window.mean[:, None, :, None]
-        # Unclamped in training, so that a forecast below zero still gets a gradient.
-        return values if self.training else values.clamp_min(0)
+        return steps * window.spread[:, None, :, None] + window.mean[:, None, :, None]
 
 
 class EncoderLayer(nn.Module):
@@ -234,7 +236,7 @@ class QuantileHead(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.mix = nn.Linear(config.width, config.patch * inputs.width("anchors"))
+        self.mix = nn.Linear(config.width, config.patch * inputs.width("anchors", config.own))
         self.shape = nn.Linear(config.width, config.patch * len(QUANTILES))
         for parameter in self.parameters():
             nn.init.zeros_(parameter)

@@ -1,23 +1,27 @@
 """Readings and their context become a panel."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import torch
 from numpy.typing import NDArray
 
 from traffic_tfm.instants import as_seconds
-from traffic_tfm.panel.context import Context
+from traffic_tfm.panel.context import Context, stations_with
 from traffic_tfm.panel.day_flags import DAY_FLAGS
-from traffic_tfm.panel.days import Calendar
 from traffic_tfm.panel.grid import Grid
 from traffic_tfm.panel.history import History
+from traffic_tfm.panel.likes import Likes
+from traffic_tfm.panel.own_inputs import own_on_grid
 from traffic_tfm.panel.panel import ROAD_ATTRIBUTES, Panel, lag_days
-from traffic_tfm.panel.weather_and_works import weather_on_grid, works_on_grid
+from traffic_tfm.panel.weather_and_works import Stations, temperature_on_grid, weather_on_grid, works_on_grid
 from traffic_tfm.panel.windows import RECENT_STEPS, history_steps
 from traffic_tfm.roads.space import centres_m
 from traffic_tfm.roads.tiles import make_tiles
-from traffic_tfm.task import DAY_S, Task
+from traffic_tfm.task import DAY_S, TEMPERATURE, Task
 
+MAX_RATIO = 20  # of an occasion to its usual
 # OpenStreetMap's words, from the largest roads down. A number, such as a functional class, counts as it is.
 ROAD_CLASSES = {
     "motorway|freeway|interstate": 1,
@@ -45,7 +49,20 @@ def load_panel(
     context = history.context(start)
     if future_weather is None:
         future_weather = history.has_weather_forecasts(context)
-    return build_panel(history.task, grid, history.segment_ids, history.values(grid), context, future_weather)
+    values = history.values(grid)
+    likes = likes_in(history, context, grid, values)
+    return build_panel(history.task, grid, history.segment_ids, values, context, future_weather, likes)
+
+
+def likes_in(history: History, context: Context, grid: Grid, values: NDArray[np.float32]) -> Likes:
+    """`values` are the readings on `grid`, which need not be read again."""
+
+    def read(steps: Grid) -> NDArray[np.float32]:
+        first = (steps.start_s - grid.start_s) // grid.step_s
+        is_at_hand = 0 <= first <= grid.steps - steps.steps
+        return values[first : first + steps.steps] if is_at_hand else history.values(steps)
+
+    return Likes(context.calendar, context.zone, read, history.first.tz_convert(context.zone).date())
 
 
 def build_panel(
@@ -55,6 +72,7 @@ def build_panel(
     values: NDArray[np.float32],
     context: Context,
     future_weather: bool,
+    likes: Likes,
 ) -> Panel:
     """`segment_ids` are sorted, so that the order of files and rows changes nothing."""
     segments = context.segments.set_index("segment_id").reindex(segment_ids)
@@ -64,9 +82,12 @@ def build_panel(
     attributes = segments.assign(road_class=_road_class(segments["road_class"]))[list(ROAD_ATTRIBUTES)]
 
     local, local_s = _local_clock(grid, context.zone)
-    weather, weather_ahead = weather_on_grid(
-        context.weather, context.stations, segment_ids, centres, grid, future_weather
-    )
+    stations = Stations.chosen(context.stations, segment_ids, centres)
+    weather, weather_ahead = weather_on_grid(context.weather, stations, grid, future_weather)
+    own = own_on_grid(context.events, context.inputs, segment_ids, grid)
+    if context.uses_temperature:
+        thermometers = Stations.chosen(stations_with(context.weather, "temperature_c"), segment_ids, centres)
+        own[TEMPERATURE] = temperature_on_grid(context.weather, thermometers, grid, future_weather)
     return Panel(
         task=task,
         start_s=grid.start_s,
@@ -77,11 +98,12 @@ def build_panel(
         attributes=torch.tensor(attributes.to_numpy(np.float32)),
         minute_of_day=torch.tensor(local_s % DAY_S // 60),
         weekday=torch.tensor(local.day_of_week.to_numpy(np.int64)),
-        **day_columns(grid, context.zone, context.calendar),
+        **day_columns(grid, likes, len(segment_ids)),
         earlier=torch.from_numpy(_same_clock_earlier(local_s, lag_days(task))),
         weather=weather,
         works=works_on_grid(context.events, segment_ids, grid, context.has_events),
         weather_ahead=weather_ahead,
+        own=own,
     )
 
 
@@ -90,13 +112,28 @@ def _local_clock(grid: Grid, zone: str) -> tuple[pd.DatetimeIndex, NDArray[np.in
     return local, as_seconds(local).astype(np.int64)
 
 
-def day_columns(grid: Grid, zone: str, calendar: Calendar) -> dict[str, torch.Tensor]:
-    """The fields of a panel that its calendar decides."""
-    local, local_s = _local_clock(grid, zone)
+def day_columns(grid: Grid, likes: Likes, segment_count: int) -> dict[str, Any]:
+    """The fields of a panel that the calendar of `likes` decides."""
+    local, local_s = _local_clock(grid, likes.zone)
     day_of_step = local_s // DAY_S - local_s.min() // DAY_S
-    days = calendar.describe(local.min().date(), local.max().date()).iloc[day_of_step]
-    flags = torch.tensor(days[list(DAY_FLAGS)].to_numpy(bool)).contiguous()
-    return {"day_kind": torch.tensor(days["kind"].to_numpy(np.int8)), "day_flags": flags}
+    days = likes.calendar.describe(local.min().date(), local.max().date())
+    has_like = np.zeros(len(days), bool)
+    first_row = np.zeros(len(days), np.int64)
+    ratios = [np.ones((1, segment_count), np.float16)]
+    places = np.flatnonzero(days["occasion"])
+    for place, occasion in zip(places, likes.of(list(days.index[places]), grid), strict=True):
+        has_like[place] = occasion.has_like
+        if occasion.ratio is not None:
+            first_row[place] = sum(map(len, ratios))
+            ratios.append(occasion.ratio.clip(0, MAX_RATIO).astype(np.float16))
+    steps = days.assign(has_like=has_like).iloc[day_of_step]
+    row = first_row[day_of_step]
+    return {
+        "day_kind": torch.tensor(steps["kind"].to_numpy(np.int8)),
+        "day_flags": torch.tensor(steps[list(DAY_FLAGS)].to_numpy(bool)).contiguous(),
+        "ratio_row": torch.tensor(np.where(row > 0, row + local_s % DAY_S // grid.step_s, 0)),
+        "ratios": torch.from_numpy(np.concatenate(ratios)),
+    }
 
 
 def _same_clock_earlier(local_s: NDArray[np.int64], days: int) -> NDArray[np.int64]:

@@ -4,11 +4,11 @@ DAY_FLAGS = (
     "holiday",
     "holiday_tomorrow",
     "holiday_yesterday",
-    "holiday_a_week_ago",
     "rest_day",
-    "bridge_day",
-    "year_end",
     "school_holiday",
-    "special_day",
+    "special_day",  # marked so in the user's calendar
     "calendar_available",
+    "occasion",  # a holiday, a bridge day, a day of the year's end or a special day; it is never taken as usual
+    "has_like",  # the store holds the same occasion of an earlier time
 )
+WORKING, LIKE_SATURDAY, LIKE_SUNDAY = 0, 1, 2  # the kinds of day

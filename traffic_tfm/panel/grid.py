@@ -47,6 +47,16 @@ class Grid:
         steps = np.arange(counts.sum()) + np.repeat(start - (counts.cumsum() - counts), counts)
         return rows.iloc[np.repeat(np.arange(len(rows)), counts)].assign(step=steps)
 
+    def spread_by_middle(self, rows: pd.DataFrame, start: NDArray[np.float64], end: NDArray[np.float64]) -> pd.DataFrame:
+        """Repeats each row for the steps whose middle it covers. One that is shorter than a step goes to its step."""
+        is_short = end - start < 1 - 1e-6
+        first = np.where(is_short, np.floor(start), np.ceil(start - 0.5))
+        return self.spread(rows, first, np.where(is_short, first + 1, np.ceil(end - 0.5)))
+
+    def first_origin_to_know(self, announced: "pd.Series[pd.Timestamp]") -> NDArray[np.float64]:
+        """What has no time of announcement was known all along."""
+        return np.asarray(np.nan_to_num(np.ceil(self.position(announced))).clip(0, self.steps))
+
 
 def coarsened(readings: dict[str, NDArray[np.float32]], measure: str, parts: int) -> NDArray[np.float32]:
     """Merges every `parts` consecutive steps into one. `readings` holds a (step, segment) array for each measure.

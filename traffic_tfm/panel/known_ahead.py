@@ -42,9 +42,14 @@ class KnownAhead:
         is_known = ((row >= 0) & (steps[..., None] >= 0) & is_same_step).float()[..., None]
         return (self.values[row] * is_known).expand(*shape, channels), is_known.expand(*shape, 1)
 
+    def cells(self) -> tuple[Tensor, Tensor]:
+        """Each row's series and step."""
+        cell = self.keys // (self.steps + 1)
+        return cell // self.steps, cell % self.steps
+
     def within(self, start: int, stop: int, in_advance: bool = False) -> Tensor:
         """The values for steps in [start, stop); with `in_advance`, only those known before their step was over."""
-        step = self.keys // (self.steps + 1) % self.steps
+        _, step = self.cells()
         wanted = (step >= start) & (step < stop)
         if in_advance:
             known_from = self.keys % (self.steps + 1)

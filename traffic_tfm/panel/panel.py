@@ -40,12 +40,15 @@ class Panel:
     attributes: Tensor  # N, ROAD_ATTRIBUTES; NaN where unknown
     minute_of_day: Tensor  # T; local
     weekday: Tensor  # T; local, Monday is 0
-    day_kind: Tensor  # T; 0 working, 1 like a Saturday, 2 like a Sunday
+    day_kind: Tensor  # T; WORKING, LIKE_SATURDAY or LIKE_SUNDAY
     day_flags: Tensor  # T, DAY_FLAGS
+    ratio_row: Tensor  # T -> the row of `ratios`; 0 on an ordinary day
+    ratios: Tensor  # row, N; how many times its usual a step of an occasion is expected to read. Row 0 holds ones
     earlier: Tensor  # T, k -> the step at the same local time k + 1 days before; -1 where there is none
     weather: KnownAhead  # WEATHER_RATES
     works: KnownAhead  # the share of the road taken; 1 is closed
     weather_ahead: WeatherAhead
+    own: dict[str, KnownAhead]  # the user's own inputs, by channel
 
     def time_s(self, step: Tensor) -> Tensor:
         return self.start_s + step * self.task.step_s
@@ -78,4 +81,5 @@ class Panel:
     def to(self, device: torch.device) -> Self:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         moved = {name: value.to(device) for name, value in values.items() if isinstance(value, Tensor | KnownAhead)}
-        return replace(self, **moved)  # type: ignore[arg-type]
+        own = {name: channel.to(device) for name, channel in self.own.items()}
+        return replace(self, own=own, **moved)  # type: ignore[arg-type]

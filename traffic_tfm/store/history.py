@@ -14,6 +14,7 @@ from traffic_tfm.panel.grid import Grid
 from traffic_tfm.panel.history import History
 from traffic_tfm.store.readings import Readings
 from traffic_tfm.store.store import Store
+from traffic_tfm.store.tables import literal
 from traffic_tfm.task import Task, format_duration
 
 if TYPE_CHECKING:
@@ -73,6 +74,8 @@ class StoredHistory(History):
             stations=self.store.weather_stations(),
             events=self.store.all_events(),
             has_events=self.config.has_events,
+            inputs=self.store.inputs.read(f'"end" > {literal(start)}'),
+            uses_temperature=self.config.use_temperature,
         )
 
     def _closures(self, start: pd.Timestamp) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from traffic_tfm.store.readings import Readings
 from traffic_tfm.store.runs import Runs
 from traffic_tfm.store.scores import LiveScores
 from traffic_tfm.store.tables import Table, literal
-from traffic_tfm.tidy import COUNT, EVENTS, LINKS, SEGMENTS, SPECIAL_DAYS, TEXT, TIME, WEATHER, WEATHER_KEY, with_shapes
+from traffic_tfm.tidy import COUNT, EVENTS, INPUTS, LINKS, SEGMENTS, SPECIAL_DAYS, TEXT, TIME, WEATHER, WEATHER_KEY, with_shapes
 
 if TYPE_CHECKING:
     import geopandas as gpd
@@ -41,6 +41,7 @@ class Store:
         self.links = Table(root, "links", LINKS, ["from_id", "to_id"])
         self.events = Table(root, "events", LISTED_EVENTS, ["start", "event_id", "segment_id"])
         self.posted_events = Table(root, "posted_events", EVENTS, ["start", "event_id", "segment_id"])
+        self.inputs = Table(root, "inputs", INPUTS, ["name", "segment_id", "start", "announced"])
         self.special_days = Table(root, "special_days", SPECIAL_DAYS, ["date", "kind"])
         self.rejected = Table(root, "rejected", REJECTED, ["file", "row"])
         self.receipts = Table(root, "receipts", RECEIPTS)
@@ -50,6 +51,7 @@ class Store:
             self.links,
             self.events,
             self.posted_events,
+            self.inputs,
             self.special_days,
             self._weather,
         )

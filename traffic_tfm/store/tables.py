@@ -90,6 +90,7 @@ class Table:
         self.partitions = list(partitions)
         self._order = [(name, "ascending") for name in order]
         self._log = None if root.startswith("s3://") else f"{self.uri}/_delta_log"
+        self._may_lack_columns = True  # until the first write
         self._s3_version = -1
         self._s3_checked_at = -math.inf
         self._last_commit = (-1, 0)  # in a folder: its version, and when it was written
@@ -340,6 +341,12 @@ class Table:
 
     def _write(self, rows: pa.Table, after: int | None = None, **options: Any) -> None:
         # Writing through an opened table makes an overwrite fail, not drop rows, if another writer got in.
+        if after is None and self._may_lack_columns:
+            with self._handle_lock:
+                stored = self._shared_handle()
+            if stored and self._absent_fields(stored):
+                self.upgrade()
+            self._may_lack_columns = False
         with self._committing(after) as delta:
             options = WRITE_OPTIONS | (options if delta else NEW_TABLE)
             write_deltalake(delta or self.uri, rows, partition_by=self.partitions or None, **options)

@@ -14,10 +14,12 @@ from traffic_tfm.panel.panel import Panel
 from traffic_tfm.panel.spans import Spans
 from traffic_tfm.training.budget import Budget
 from traffic_tfm.training.options import FitOptions
+from traffic_tfm.training.own_inputs import event_cells
 
 CHECKS = 10
 MAX_PASSES = 40  # over every training window; small sets are learnt by heart after that
 MIN_STEPS = 300
+EVENT_SHARE = 0.1  # of a batch; matches and strikes are too rare to be learnt from an even draw
 
 Pairs = tuple[Tensor, Tensor]
 
@@ -43,6 +45,8 @@ class PairsModule(LightningDataModule):
         self.budget = budget
         self._options = options
         self._tile_count = len(panel.tiles)
+        self._event_cells = event_cells(panel, spans)
+        self._horizon = panel.task.horizon
         has_reading = panel.readings_per_step > 0
         self._train_origins = _origins(has_reading, spans.start + 1, spans.train_end)
         self._pair_count = len(self._train_origins) * self._tile_count
@@ -71,8 +75,19 @@ class PairsModule(LightningDataModule):
         generator = random.Random(f"{self._options.seed} {self.budget.done}")
         pick = generator.sample if wanted <= self._pair_count else generator.choices
         drawn = pick(range(self._pair_count), k=wanted)
+        if self._event_cells:
+            for place in range(math.ceil(EVENT_SHARE * wanted)):
+                drawn[place] = self._pair_with_event(generator)
         pairs = torch.tensor(drawn[self.trainer.global_rank :: self.trainer.world_size])
         return self._train_origins[pairs // self._tile_count], pairs % self._tile_count
+
+    def _pair_with_event(self, generator: random.Random) -> int:
+        steps, tiles = generator.choice(self._event_cells)
+        cell = generator.randrange(len(steps))
+        origin = steps[cell] - generator.randrange(self._horizon)
+        origin_place = min(int(torch.searchsorted(self._train_origins, origin)), len(self._train_origins) - 1)
+        tile = int(tiles[cell]) if tiles[cell] >= 0 else generator.randrange(self._tile_count)
+        return origin_place * self._tile_count + tile
 
     def longest_time(self, seconds: float) -> float:
         """Returns the largest `seconds` of all devices. Every device must call it."""

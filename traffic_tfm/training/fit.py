@@ -11,6 +11,8 @@ from lightning import Trainer
 
 from traffic_tfm.errors import InputError, StoppedError
 from traffic_tfm.model.config import ModelConfig
+from traffic_tfm.model.inputs import input_names
+from traffic_tfm.model.migration import migrated
 from traffic_tfm.model.transformer import TrafficTransformer
 from traffic_tfm.panel.panel import Panel
 from traffic_tfm.panel.spans import Spans
@@ -22,6 +24,7 @@ from traffic_tfm.training.fitted import Fitted
 from traffic_tfm.training.keep_best import KeepBest, OnProgress
 from traffic_tfm.training.module import ForecastModule
 from traffic_tfm.training.options import FitOptions
+from traffic_tfm.training.own_inputs import centres_and_scales
 from traffic_tfm.training.stop import StopOnSigterm
 
 DEFAULT_SECONDS, TUNING_SECONDS = 210, 25
@@ -104,16 +107,18 @@ def _network(
 ) -> TrafficTransformer:
     level = Level.of(panel.values[spans.start : spans.train_end])
     horizon = panel.task.horizon
+    own = centres_and_scales(panel, spans)
     if not start:
         config = ModelConfig.sized(options.size or default_size, horizon, level.mean, level.spread)
-        return TrafficTransformer(options.applied_to(config))
+        return TrafficTransformer(options.applied_to(replace(config, own=own)))
     if not options.can_start_from(start.config):
         raise InputError(
             f"The model to start from has the size {start.config.size}, with width {start.config.width}, "
             f"{start.config.encoder_layers} layers, {start.config.decoder_layers} decoder layers and "
             f"{start.config.heads} heads. Leave out --size and any other shape, also under [training]."
         )
-    config = replace(start.config, horizon=horizon, level_mean=level.mean, level_spread=level.spread)
+    own = {name: start.config.own.get(name, scaling) for name, scaling in own.items()}  # as its weights expect
+    config = replace(start.config, horizon=horizon, level_mean=level.mean, level_spread=level.spread, own=own)
     network = TrafficTransformer(options.applied_to(config))
-    network.load_state_dict(start.weights)
+    network.load_state_dict(migrated(start.weights, input_names(start.config.own), config))
     return network

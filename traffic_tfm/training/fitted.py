@@ -1,17 +1,19 @@
 """What a training run gives, importable without Lightning."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import Tensor
 
 from traffic_tfm.errors import InputError
 from traffic_tfm.model.config import ModelConfig
+from traffic_tfm.panel.day_flags import LIKE_SATURDAY, LIKE_SUNDAY, WORKING
 from traffic_tfm.panel.panel import Panel
 from traffic_tfm.panel.spans import Spans
-from traffic_tfm.panel.windows import rain_mm_per_h
+from traffic_tfm.panel.windows import input_of, is_of_events, rain_mm_per_h
 from traffic_tfm.task import Task
 from traffic_tfm.training.options import FitOptions
+from traffic_tfm.training.own_inputs import shown_values
 
 Check = dict[str, float]  # one point of the training curve
 
@@ -38,6 +40,9 @@ class Lineage:
     validation_end: str
     segments: list[str]  # their ids, to tell whether two models share roads
     seen: dict[str, float]  # the most of each optional input that training showed
+    own: dict[str, list[float]] = field(default_factory=dict)  # the least and the most of each own input
+    unseen_kinds: list[int] = field(default_factory=list)  # of day
+    likes_seen: float = 0.0  # the days of training that were forecast from their like
 
     @classmethod
     def of(cls, panel: Panel, spans: Spans, data_sequence: int) -> "Lineage":
@@ -52,6 +57,9 @@ class Lineage:
             validation_end=panel.time(spans.validation_end).isoformat(),
             segments=panel.segment_ids,
             seen=_seen(panel, spans),
+            own=_own(panel, spans),
+            unseen_kinds=_unseen_kinds(panel, spans),
+            likes_seen=int(panel.flag("has_like")[spans.start : spans.train_end].sum()) / panel.task.steps_per_day,
         )
 
     @classmethod
@@ -75,6 +83,22 @@ def _seen(panel: Panel, spans: Spans) -> dict[str, float]:
     return {name: round(float(values.max()), 3) if len(values) else 0.0 for name, values in shown.items()}
 
 
+def _own(panel: Panel, spans: Spans) -> dict[str, list[float]]:
+    return {
+        input_of(name): [round(float(values.min()), 3), round(float(values.max()), 3)]
+        for name, values in shown_values(panel, spans).items()
+        if not is_of_events(name) or name.endswith(":during")
+    }
+
+
+def _unseen_kinds(panel: Panel, spans: Spans) -> list[int]:
+    """A kind counts as seen if half a day of it has readings."""
+    span = slice(spans.start, spans.train_end)
+    kinds = panel.day_kind[span][panel.readings_per_step[span] > 0]
+    enough = min(panel.task.steps_per_day, len(kinds)) / 2
+    return [kind for kind in (WORKING, LIKE_SATURDAY, LIKE_SUNDAY) if (kinds == kind).sum() < enough]
+
+
 def starting_from(earlier: Lineage, new: Lineage, options: FitOptions) -> tuple[Lineage, FitOptions]:
     """Returns the lineage and options of a run that starts from the weights of `earlier`.
 
@@ -88,7 +112,8 @@ def starting_from(earlier: Lineage, new: Lineage, options: FitOptions) -> tuple[
             "Set --train-end and --validation-end no earlier than its own, or start from an older model."
         )
     seen = {name: max(most, earlier.seen[name]) for name, most in new.seen.items()}
-    return replace(new, seen=seen), replace(options, same_roads=same_roads)
+    unseen_kinds = [kind for kind in new.unseen_kinds if kind in earlier.unseen_kinds]
+    return replace(new, seen=seen, unseen_kinds=unseen_kinds), replace(options, same_roads=same_roads)
 
 
 def describe_check(share_done: float, check: Check) -> str:

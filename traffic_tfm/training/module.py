@@ -13,7 +13,7 @@ from traffic_tfm.model.transformer import TrafficTransformer
 from traffic_tfm.panel.panel import Panel
 from traffic_tfm.panel.spans import Spans
 from traffic_tfm.panel.wild import without_those_above
-from traffic_tfm.panel.windows import KNOWN, LAGS, RECENT_STEPS, SCALE_DAYS, Level, Window, Windows
+from traffic_tfm.panel.windows import KNOWN, LAGS, RECENT_STEPS, SCALE_DAYS, Level, Window, Windows, is_of_events
 from traffic_tfm.task import MEDIAN, QUANTILES
 from traffic_tfm.training.budget import Budget
 from traffic_tfm.training.data import CHECKS, Pairs
@@ -42,6 +42,10 @@ def perturb(window: Window) -> Window:
     pairs, segments = window.mean.shape
     is_weather = torch.arange(len(KNOWN), device=window.mean.device) <= KNOWN.index("weather_available")
     shown = ~(chance(0.5, pairs, 1, 1, 1) & is_weather)
+    own = {
+        name: values if is_of_events(name) else values.masked_fill(chance(0.3, pairs, 1, 1), math.nan)
+        for name, values in window.own.items()
+    }
     late_steps = (24 ** torch.rand_like(window.mean[:, :1]) * chance(0.05, pairs, 1)).floor()
     dead_steps = RECENT_STEPS ** (1.2 * torch.rand_like(window.mean)) * chance(0.02, pairs, segments)
     age = torch.arange(RECENT_STEPS, 0, -1, device=window.mean.device)[:, None]
@@ -62,6 +66,7 @@ def perturb(window: Window) -> Window:
         spread=window.spread * (0.2 * torch.randn_like(window.spread)).exp(),
         known=window.known * shown,
         known_past=window.known_past * shown,
+        own=own,
         attributes=window.attributes.masked_fill(chance(0.5, pairs, segments, 1), math.nan),
     )
 
@@ -122,7 +127,7 @@ class ForecastModule(LightningModule):
     def validation_step(self, batch: Pairs) -> None:
         window = self._windows.cut(*batch)
         targets = self._targets(batch, window, self._spans.stopping_end)
-        quantiles = self.averaged(window)
+        quantiles = self.averaged(window).clamp_min(0)
         readings = int(targets.isfinite().sum())
         if readings:
             loss = pinball_loss(quantiles, targets)

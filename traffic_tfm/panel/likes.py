@@ -1,0 +1,138 @@
+"""How an occasion, such as Christmas Eve, will differ from the usual: as its like did in earlier years.
+
+The result is a ratio for each time of day and segment. A window multiplies the present usual by it, so that growth
+and roadworks since then carry over. Axes: S steps of a local day, N segments.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from functools import lru_cache
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from traffic_tfm.instants import as_seconds
+from traffic_tfm.panel.day_flags import LIKE_SATURDAY, LIKE_SUNDAY, WORKING
+from traffic_tfm.panel.days import Calendar
+from traffic_tfm.panel.grid import Grid
+from traffic_tfm.panel.panel import LOOKBACK_DAYS
+from traffic_tfm.task import DAY_S, HOUR_S, MAX_HORIZON_S
+
+# Only days this long before an occasion are read, so that they are over at every origin that forecasts it.
+GAP = timedelta(seconds=MAX_HORIZON_S, days=2)
+REACH = timedelta(days=3 * 366 + 31)
+MOST_LIKES = 4
+USUAL_DAYS = 3
+OWN_SHARE = 0.7  # of a segment's ratio; the rest is the whole network's
+MOST_APART = 1.5  # a segment whose day lay further from the network's had a fault or works, and takes the network's
+
+Array = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Occasion:
+    ratio: Array | None  # S, N; None where nothing is known, and the day is forecast as others of its kind
+    has_like: bool
+
+
+@dataclass
+class Likes:
+    """Remembers its answers, so it holds only while the segments, the calendar and the older readings stay the same."""
+
+    calendar: Calendar
+    zone: str
+    read: Callable[[Grid], Array]  # any steps of the readings' grid
+    first: date  # of the readings
+    days_read: set[date] = field(default_factory=set)
+    _known: dict[date, Occasion] = field(default_factory=dict)
+
+    def of(self, occasions: list[date], grid: Grid) -> list[Occasion]:
+        """`occasions` are in order. `grid` gives the step and where steps start."""
+        if new := [day for day in occasions if day not in self._known]:
+            days = self.calendar.describe(min(max(self.first, new[0] - REACH), new[0]), new[-1])
+            days["weekday"] = [day.weekday() for day in days.index]
+            readings = lru_cache(4 * USUAL_DAYS)(lambda day: self._readings_of(day, grid))
+            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # means of nothing are NaN
+                self._known |= {day: _occasion(day, days, readings) for day in new}
+        return [self._known[day] for day in occasions]
+
+    def steps_of(self, day: date, grid: Grid) -> Grid:
+        """Covers the local day in any zone, and with any clock change."""
+        noon_s = pd.Timestamp(day).replace(hour=12).tz_localize(self.zone).timestamp()
+        first = int((noon_s - 13 * HOUR_S - grid.start_s) // grid.step_s)
+        return grid.part(first, first + 27 * HOUR_S // grid.step_s)
+
+    def _readings_of(self, day: date, grid: Grid) -> Array:
+        """S, N, by the local clock."""
+        self.days_read.add(day)
+        steps = self.steps_of(day, grid)
+        local_s = as_seconds(steps.times().tz_convert(self.zone).tz_localize(None)) - pd.Timestamp(day).timestamp()
+        is_inside = (local_s >= 0) & (local_s < DAY_S)
+        values = self.read(steps)
+        by_clock = np.full((DAY_S // grid.step_s, values.shape[1]), np.nan, np.float32)
+        by_clock[(local_s[is_inside] // grid.step_s).astype(int)] = values[is_inside]
+        return by_clock
+
+
+def _occasion(day: date, days: pd.DataFrame, readings: Callable[[date], Array]) -> Occasion:
+    """`days` is the calendar up to `day`, with `weekday`."""
+
+    def usual(dates: list[date]) -> Array:
+        return np.asarray(np.nanmedian([readings(each) for each in dates], 0))
+
+    own = days.loc[[day]].iloc[0]
+    if not _ordinary_days(days, day, own["kind"], own["weekday"]):  # then a window's usual is made of occasions
+        return Occasion(None, has_like=False)
+    earlier = days[(days.index <= day - GAP) & (days.index >= day - REACH)]
+    likes = earlier[(earlier["name"] == own["name"]) & (earlier["kind"] == own["kind"])].tail(MOST_LIKES)
+    ratios = [
+        _ratio(readings(like), usual(dates))
+        for like, weekday in zip(likes.index, likes["weekday"], strict=True)
+        if (dates := _ordinary_days_near(earlier, like, own["kind"], weekday))
+    ]
+    if ratios := [ratio for ratio in ratios if np.isfinite(ratio).mean() > 0.5]:
+        return Occasion(np.nan_to_num(np.nanmean(ratios, 0), nan=1), has_like=True)
+    by_kind = [_ordinary_days(days, day - GAP, kind, own["weekday"]) for kind in (WORKING, LIKE_SATURDAY, LIKE_SUNDAY)]
+    if not (own["off_work"] and all(by_kind)):
+        return Occasion(None, has_like=False)
+    working_day, saturday, sunday = map(usual, by_kind)
+    weekend = np.nan_to_num(_ratio((saturday + sunday) / 2, working_day), nan=1)
+    return Occasion(1 + np.float32(own["off_work"]) * (weekend - 1), has_like=False)
+
+
+def _ordinary_days(days: pd.DataFrame, before: date, kind: int, weekday: int) -> list[date]:
+    """The last few of a kind. Working days must also have this weekday."""
+    is_near = (days.index < before) & (days.index >= before - timedelta(LOOKBACK_DAYS))
+    is_wanted = ~days["occasion"] & (days["kind"] == kind) & ((kind != WORKING) | (days["weekday"] == weekday))
+    return list(days.index[is_near & is_wanted][-USUAL_DAYS:])
+
+
+def _ordinary_days_near(days: pd.DataFrame, day: date, kind: int, weekday: int) -> list[date]:
+    """Those before `day`, as a window would take them. At the start of the readings, later ones stand in."""
+    return _ordinary_days(days, day, kind, weekday) or _ordinary_days(days, day + timedelta(LOOKBACK_DAYS), kind, weekday)
+
+
+def _ratio(read: Array, usual: Array) -> Array:
+    """S, N. One day is noisy, so each segment leans on the network. It is NaN at the times that nobody read."""
+    is_pair = np.isfinite(read + usual)
+    read = np.minimum(read, usual + 2 * np.fmax.reduce(usual))  # a wild reading would count for hours
+    read, usual = (_over_an_hour(np.where(is_pair, values, 0)) for values in (read, usual))
+    by_day = read.sum(0) / usual.sum(0)
+    apart = by_day / np.nanmedian(by_day)
+    is_sound = (apart < MOST_APART) & (apart > 1 / MOST_APART)
+    network = (read[:, is_sound].sum(1) / usual[:, is_sound].sum(1))[:, None]
+    network[np.isinf(network)] = np.nan
+    # Small counts say little, so they are topped up with some that follow the network.
+    top_up = 0.1 * usual.mean() + 1e-6
+    own = (read + top_up * network) / (usual + top_up)
+    return np.asarray(network + OWN_SHARE * is_sound * (own - network), np.float32)
+
+
+def _over_an_hour(values: Array) -> Array:
+    """S, N: each step with those up to half an hour on either side."""
+    reach = len(values) // 48
+    sums = np.pad(values, ((reach + 1, reach), (0, 0))).cumsum(0, dtype=np.float64)
+    return np.asarray(sums[2 * reach + 1 :] - sums[: len(values)], np.float32)
