@@ -85,7 +85,7 @@ def ablation(data: DataSet) -> Table:
 def conditions(data: DataSet) -> Table:
     """On the segments that are affected: the MAE of the model and of the weekly profile, which sees the same."""
     panel, entrant = data.panel, pickle.loads((data.results / f"{PRODUCT}.pickle").read_bytes())
-    model = replace(data.project().workspace.serving(panel.task).copies.load(entrant.copy), factors=None)
+    model = replace(data.project().workspace.serving(panel.task).copies.load(entrant.copy), calibration=None)
     everyone, day = torch.arange(len(panel.segment_ids)), panel.task.steps_per_day
     late = {minutes: math.ceil(60 * minutes / panel.task.step_s) for minutes in (15, 60)}
     cases = {  # the steps around the origin that are missing, and on which segments
@@ -116,7 +116,7 @@ def conditions(data: DataSet) -> Table:
 def weather(data: DataSet) -> Table:
     """The fully trained model, with the weather shown and hidden."""
     entrant = pickle.loads((data.results / f"{PRODUCT}.pickle").read_bytes())
-    model = replace(data.project().workspace.serving(data.panel.task).copies.load(entrant.copy), factors=None)
+    model = replace(data.project().workspace.serving(data.panel.task).copies.load(entrant.copy), calibration=None)
     request = Request.everything(data.panel, torch.arange(data.spans.validation_end, data.spans.end, 5))
     for name, shown in (("shown", data.panel), ("hidden", without_weather(data.panel))):
         scores = evaluate(model, showing(data, shown), request, data.spans.end)

@@ -14,10 +14,11 @@ import typer
 from typer import Argument, Option
 
 from traffic_tfm.errors import StoppedError, TrafficError, UnavailableError
+from traffic_tfm.task import MOSTLY
 
 from . import corrections, models, questions, safekeeping
 from .models import MaxTime, TaskName
-from .options import HERE, Command, Folder, ForecastFile, open_project, quote_for_shell
+from .options import HERE, Command, Folder, ForecastFile, OneTask, open_project, quote_for_shell
 
 if TYPE_CHECKING:
     from traffic_tfm import Project
@@ -61,6 +62,7 @@ def init(
     links: Paths = None,
     weather: Paths = None,
     events: Paths = None,
+    inputs: Paths = None,
     calendars: Paths = None,
     measure: Annotated[str | None, Option(metavar="M", help="volume, speed, occupancy or travel_time.")] = None,
     timezone: Annotated[str | None, Option(metavar="ZONE", help="By default, from the segments' position.")] = None,
@@ -79,6 +81,7 @@ def init(
         links=links or [],
         weather=weather or [],
         events=events or [],
+        inputs=inputs or [],
         calendars=calendars or [],
         measure=measure,
         timezone=timezone,
@@ -129,7 +132,7 @@ def run(project: Folder = HERE, max_time: MaxTime = None, out: ForecastFile = No
 @app.command(cls=Command)
 def export(
     kind: Annotated[
-        str, Argument(help="observations, segments, links, weather, events, calendars, rejected or sequences.")
+        str, Argument(help="observations, segments, links, weather, events, inputs, calendars, rejected or sequences.")
     ],
     out: Annotated[Path, Option(metavar="FILE", help=".csv or .parquet; for segments also .geojson or .gpkg.")],
     project: Folder = HERE,
@@ -165,13 +168,30 @@ def compact(project: Folder = HERE) -> None:
 @app.command(cls=Command)
 def status(
     project: Folder = HERE,
-    check: Annotated[bool, Option("--check", help="Exit with 1 if a forecast is stale or a job is failing.")] = False,
+    check: Annotated[
+        bool, Option("--check", help="Exit with 1 on a stale forecast, a failing job or a mostly dead feed.")
+    ] = False,
 ) -> None:
     """Show each task's readings, model, newest forecast and live error, and the jobs' health."""
     opened = open_project(project)
     _print_status(opened)
-    if check and (opened.status()["stale"].ne(False).any() or opened.jobs()["failures"].any()):
-        raise typer.Exit(1)
+    if check:
+        tasks = opened.status()
+        is_mostly_dead = tasks["bad_sensor_share"].astype(float) > MOSTLY
+        if tasks["stale"].ne(False).any() or is_mostly_dead.any() or opened.jobs()["failures"].any():
+            raise typer.Exit(1)
+
+
+@app.command(cls=Command)
+def sensors(
+    project: Folder = HERE,
+    task: OneTask = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Every sensor, as .csv or .parquet.")] = None,
+) -> None:
+    """List the sensors that are silent, stuck, near zero or at a new level, and since when."""
+    print(open_project(project).sensors(task, out=out))
+    if out:
+        print(f"Wrote {out}")
 
 
 def _print_status(project: "Project") -> None:

@@ -1,5 +1,6 @@
 """The commands that question a forecast: what-if, explain, alerts and route."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -24,15 +25,23 @@ def what_if(
     works: Ids = None,
     impact: Annotated[float, Option(help="The share of the road that --works take.")] = 0.5,
     close: Ids = None,
+    event: Annotated[str | None, Option(metavar="KIND[=SIZE]", help="Such as match=50000.")] = None,
+    at: Annotated[str | None, Option(metavar="ID|LON,LAT", help="Of the event; by default the whole network.")] = None,
+    reach: Annotated[float | None, Option(metavar="METRES", help="Of the event, from --at.")] = None,
+    own_input: Annotated[
+        list[str] | None, Option("--input", metavar="NAME=VALUE", help="An own column, or temperature. May repeat.")
+    ] = None,
     start: Annotated[
-        str | None, Option("--from", metavar="T", help="Of the weather and works; by default all along.")
+        str | None, Option("--from", metavar="T", help="Of all but holidays; by default all along.")
     ] = None,
     end: Annotated[str | None, Option("--to", metavar="T")] = None,
     segment: Annotated[list[str] | None, Option(metavar="ID", help="To forecast; by default all. May repeat.")] = None,
     origin: Origin = None,
     out: ForecastFile = None,
 ) -> None:
-    """Forecast with other weather, a holiday or works, beside the unchanged forecast. Nothing is stored."""
+    """Forecast with other weather, a holiday, works, an event or an input, beside the unchanged forecast."""
+    if not event and (at or reach):
+        raise InputError("--at and --reach belong to an event. Add --event, such as --event match=50000.")
     impacts = dict.fromkeys(works or [], impact) | dict.fromkeys(close or [], 1.0)
     answer = open_project(project).what_if(
         task,
@@ -40,6 +49,8 @@ def what_if(
         snow=snow,
         holidays=holiday or [],
         works=impacts,
+        events=[_event(event, at, reach)] if event else [],
+        inputs=dict(map(_name_and_number, own_input or [])),
         start=start,
         end=end,
         segment_ids=segment,
@@ -89,6 +100,22 @@ def route(
         _point(start), _point(end), segment_ids=segment or [], avoid=avoid or [], departure=departure, task=task
     )
     print(trip)
+
+
+def _event(text: str, at: str | None, reach_m: float | None) -> dict[str, object]:
+    kind, size = _name_and_number(text) if "=" in text else (text, None)
+    place: dict[str, object] = {"segment_id": at}
+    if at and re.fullmatch(r"-?[\d.]+, ?-?[\d.]+", at):
+        place = dict(zip(("longitude", "latitude"), _point(at) or (), strict=True))
+    return {"kind": kind, "size": size, "reach_m": reach_m} | place
+
+
+def _name_and_number(text: str) -> tuple[str, float]:
+    name, _, number = text.rpartition("=")
+    try:
+        return name, float(number)
+    except ValueError:
+        raise InputError(f"{text!r} is not a name with a number. Write it like toll=2.5.") from None
 
 
 def _point(text: str | None) -> tuple[float, float] | None:

@@ -28,7 +28,11 @@ def describe_forecast(project: Project, all_rows: pd.DataFrame, out: Path | None
         if left_out := project.live.left_out(task):
             lines.append(f"  {left_out}")
         run = project.live.run_info(task, first["origin"])
-        if run and run.is_stale(task.step_s):
+        if "hindsight" in first["degraded"]:
+            lines.append("  The model was trained on these very readings, so this forecast flatters it.")
+        if run and not run.live and run.origin <= run.created:
+            lines.append("  A forecast for the past: the readings from its origin on were left out.")
+        elif run and run.is_stale(task.step_s):
             lines.append(
                 f"  Stale, so not a forecast for now: the readings end at {local_time(run.readings_until, zone)}."
             )
@@ -62,6 +66,8 @@ def describe_status(project: Project) -> str:
             lines.append(f"            {RETRAIN}")
         if task["segments"]:
             lines.append(f"  feed      the newest reading is {age(task['feed_age_s'])} old")
+        if pd.notna(task["bad_sensor_share"]):
+            lines += _sensors(project, str(name))
         if pd.notna(task["mae"]):
             lines.append(f"  live      {Accuracy.describe(task.to_dict())}")
     if set_aside := project.live.files_set_aside():
@@ -70,6 +76,16 @@ def describe_status(project: Project) -> str:
         state = f"FAILED {job['failures']} times: {job['error'].splitlines()[-1]}" if job["failures"] else "ok"
         lines.append(f"Job {name}: last run {age((clock.now() - job['ended']).total_seconds())} ago, {state}")
     return "\n".join(lines)
+
+
+def _sensors(project: Project, task: str) -> list[str]:
+    sensors = project.live.sensors(project.config.task(task))
+    verdict = "; MOST OF THE FEED IS BAD" if sensors.is_mostly_bad else ""
+    details = sensors.lines()
+    if len(wild := sensors.rows.index[sensors.rows["wild_days"] > 0]):
+        details.append(f"With wild readings in the last month: {len(wild):,} ({some(wild)})")
+    heading = f"  sensors   {sensors.counts['ok']:,} of {len(sensors.rows):,} ok{verdict}"
+    return [heading, *(f"            {line}" for line in details)]
 
 
 def _model(version: object) -> str:

@@ -31,6 +31,7 @@ class Explanation(BaseModel):
     degraded: list[str]
     effects: dict[str, list[float]] = Field(description="By input and time: the forecast less the forecast without it.")
     never_seen: list[str] = Field(description="Inputs that training never showed; the model cannot tell their effect.")
+    is_outdated: bool = Field(description="The stored forecast differs from `forecast`, and could not be made again.")
     attention: Attention
 
 
@@ -49,6 +50,7 @@ class Alert(BaseModel):
     usual: float
     limit: float | None
     degraded: str
+    bad_feed: bool = Field(description="Its sensor is late, silent or at a new level. Such alerts come last.")
 
 
 class Outlier(BaseModel):
@@ -59,6 +61,7 @@ class Outlier(BaseModel):
     q50: float
     q95: float
     origin: datetime
+    degraded: str
 
 
 class Alerts(RunHeader):
@@ -85,6 +88,7 @@ class Leg(BaseModel):
     seconds: float
     length_m: float
     degraded: str
+    bad_feed: bool
 
 
 class Route(RunHeader):
@@ -94,5 +98,6 @@ class Route(RunHeader):
     travel_time_q10_s: float
     travel_time_q90_s: float
     length_m: float
+    bad_feed_share: float = Field(description="Of the travel time, on segments whose sensor is faulty or late.")
     legs: list[Leg]
     geometry: dict[str, Any]

@@ -77,6 +77,7 @@ class EncodedRun:
         return self.run.rows.assign(
             time_end=self.run.rows["time"] + pd.Timedelta(seconds=self.task.step_s),
             weekly_profile=self.run.usual_levels["weekly_profile"],
+            usual=self.run.usual_levels["usual"],
             closed=self.run.closed,
         )
 
@@ -86,11 +87,17 @@ class EncodedRun:
         rows = self.table
         numbers = {
             "forecast": rows["q50"],
-            "usual": rows["weekly_profile"],
+            "usual": rows["usual"],
             "closed": pd.Series(rows.index[rows["closed"]]),
         }
         first = rows[:: self.steps]
-        texts = {"ids": first["segment_id"], "degraded": first["degraded"].str.replace(",?closed", "", regex=True)}
+        # These two reasons hold for single steps. The page marks a segment if any of its days is unseen.
+        degraded = first["degraded"].str.replace(",?(closed|unseen_day)", "", regex=True)
+        is_unseen = rows["degraded"].str.contains("unseen_day").to_numpy().reshape(-1, self.steps).any(1)
+        texts = {
+            "ids": first["segment_id"],
+            "degraded": degraded.mask(is_unseen, (degraded + ",unseen_day").str.lstrip(",")),
+        }
         fields = [f'"{name}":{values.to_json(orient="records")}' for name, values in (numbers | texts).items()]
         return ",".join([*fields, f'"steps":{self.steps},"step_s":{self.task.step_s}']).encode()
 

@@ -14,6 +14,7 @@ from traffic_tfm import Project
 BY_TASK = {
     "feed_age_s": ("feed_age_seconds", "Since the end of the newest reading."),
     "stale": ("forecast_stale", "1 where the newest run's readings are over three steps old."),
+    "bad_sensor_share": ("bad_sensor_share", "The share of sensors that are dead, or in another unit."),
     "mae": ("live_mae", "Mean absolute error of the stored forecasts, over the newest 7 days with scores."),
     "weekly_profile_mae": ("live_weekly_profile_mae", "That of the weekly profile, on the same rows."),
     "skill": ("live_skill", "The share by which the error is below the weekly profile's."),
@@ -36,6 +37,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         tasks, jobs = self.project.status(), self.project.jobs()
         yield from _gauges(tasks, "task", BY_TASK)
+        yield _sensors(tasks)
         yield from _gauges(jobs, "name", BY_JOB)  # Prometheus itself sets the label `job`
         yield from self.replies.collect()
 
@@ -46,6 +48,14 @@ def _gauges(table: pd.DataFrame, label: str, gauges: dict[str, tuple[str, str]])
         for key, value in table[column].dropna().items():
             gauge.add_metric([str(key)], value.timestamp() if isinstance(value, pd.Timestamp) else float(value))
         yield gauge
+
+
+def _sensors(tasks: pd.DataFrame) -> Metric:
+    gauge = GaugeMetricFamily("traffic_tfm_sensors", "How many are in each state.", labels=["task", "state"])
+    for column, counts in tasks.filter(regex="^sensors_").items():
+        for task, count in counts.dropna().items():
+            gauge.add_metric([str(task), str(column).removeprefix("sensors_")], count)
+    return gauge
 
 
 def reply_counter() -> Counter:

@@ -63,10 +63,26 @@ class Works(Period):
     impact: float = Field(default=0.5, description="The share of the road taken; 1 closes it.")
 
 
+class OwnEvent(Period):
+    kind: str = Field(description="One that the project's events have.", examples=["match"])
+    size: float | None = Field(default=None, description="By default the median of its kind.")
+    segment_id: str | None = Field(default=None, description="Without this or a point, it is the whole network.")
+    longitude: float | None = None
+    latitude: float | None = None
+    reach_m: float | None = Field(default=None, description="By default 2,000 around a point.")
+
+
+class Input(Period):
+    name: str = Field(description="One of the project's own columns, or `temperature`.")
+    value: float
+
+
 class Scenario(Strict):
     weather: Weather | None = None
     holidays: list[date] = Field(default=[], max_length=15, description="Local days to treat as holidays.")
     works: list[Works] = Field(default=[], max_length=200)
+    events: list[OwnEvent] = Field(default=[], max_length=50)
+    inputs: list[Input] = Field(default=[], max_length=200)
 
 
 class ForecastRequest(ForecastQuery):
@@ -104,13 +120,18 @@ class Observations(BaseModel):
 
 class Event(BaseModel):
     event_id: str | None = None
-    segment_id: str
+    segment_id: str | None = Field(default=None, description="`*` is the whole network, for an event with a kind.")
     start: datetime
     end: datetime | None
     impact: float | str | None = Field(
         default=None, description="The share of the road taken, or a word such as `closed`."
     )
     announced: datetime | None = Field(default=None, description="By default, when it arrives.")
+    kind: str | None = Field(default=None, description="Such as `match`. By default, roadworks.")
+    size: float | None = Field(default=None, description="Such as the attendance. 0 cancels an event that has a kind.")
+    longitude: float | None = None
+    latitude: float | None = None
+    reach_m: float | None = Field(default=None, description="How far from its place it counts.")
 
 
 class Score(BaseModel):

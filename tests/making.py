@@ -17,14 +17,17 @@ import torch
 from traffic_tfm.pipelines.cli import main
 
 from traffic_tfm import PostedBody, Project, tidy
+from traffic_tfm.forecasting.calibration import Calibration
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Request, predict, to_frame
 from traffic_tfm.model.config import ModelConfig
 from traffic_tfm.model.transformer import TrafficTransformer
+from traffic_tfm.panel.archive import Archive
 from traffic_tfm.panel.build import build_panel
 from traffic_tfm.panel.context import Context
 from traffic_tfm.panel.days import Calendar
 from traffic_tfm.panel.grid import Grid
+from traffic_tfm.panel.likes import Likes
 from traffic_tfm.panel.windows import Level, Windows
 from traffic_tfm.task import Task
 from traffic_tfm.training.fitted import Lineage
@@ -94,20 +97,26 @@ def make_panel(
     measure="volume",
     **frames,
 ):
-    """`frames` may give weather, events, segments and future_weather."""
+    """`frames` may give weather, events, inputs, special_days, segments and future_weather."""
     values = np.array(values, np.float32)
     segments = frames.get("segments", tidy.with_shapes(tidy.empty(tidy.SEGMENTS)))
-    calendar = Calendar(country, tidy.empty(tidy.SPECIAL_DAYS))
+    calendar = Calendar(country, frames.get("special_days", tidy.empty(tidy.SPECIAL_DAYS)))
     context = Context.of_roads(zone, calendar, segments, frames.get("links", tidy.empty(tidy.LINKS)))
     if "weather" in frames:
         context = context.with_weather(frames["weather"])
     if "events" in frames:
-        context = replace(context, events=frames["events"], has_events=True)
+        context = replace(context, events=tidy.conform(frames["events"], tidy.EVENTS), has_events=True)
     grid = Grid(int(pd.Timestamp(start).timestamp()), step_s, len(values))
     ids = pd.Index([f"s{n:04}" for n in range(values.shape[1])])
-    return build_panel(
-        Task("task", measure, step_s, horizon), grid, ids, values, context, frames.get("future_weather", False)
-    )
+    context = replace(context, inputs=frames.get("inputs", context.inputs))
+
+    def read(steps):
+        rows = (steps.start_s - grid.start_s) // step_s + np.arange(steps.steps)
+        return np.where(((rows >= 0) & (rows < len(values)))[:, None], values[rows.clip(0, len(values) - 1)], np.nan)
+
+    likes = Likes(calendar, Archive(read, grid, zone, pd.Timestamp(start).tz_convert(zone).date(), len(ids)))
+    task = Task("task", measure, step_s, horizon)
+    return build_panel(task, grid, ids, values, context, frames.get("future_weather", False), likes)
 
 
 def noise(steps, segments, seed=0):
@@ -130,7 +139,14 @@ def random_network(horizon, size="small"):
 
 def random_model(panel, factors=None):
     lineage = Lineage(panel.task, 0, "", panel.weather_ahead, *["1970-01-01T00:00Z"] * 4, [], {})
-    return Model("1", lineage, LEVEL, None, random_network(panel.task.horizon), factors)
+    return Model(
+        "1",
+        lineage,
+        LEVEL,
+        None,
+        random_network(panel.task.horizon),
+        None if factors is None else Calibration.of(factors.tolist()),
+    )
 
 
 def forecast(model, panel, origin, trusted=()):

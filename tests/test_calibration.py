@@ -29,7 +29,7 @@ def test_intervals_regain_their_coverage_after_the_errors_have_grown():
     windows, request = Windows(panel, model.level), Request.everything(panel, torch.arange(60 * DAY, 69 * DAY))
     refreshed, raw = (
         evaluate(m, windows, request, windows.steps).by_slice.loc["all", "model"]
-        for m in (model, replace(model, factors=None))
+        for m in (model, replace(model, calibration=None))
     )
     assert raw["coverage_80"] < 0.4
     assert (refreshed["coverage_80"], refreshed["coverage_90"]) == pytest.approx((0.8, 0.9), abs=0.02)
@@ -50,7 +50,7 @@ def test_errors_on_the_training_span_are_not_used():
     panel = make_panel(noisier_from_day_40(), horizon=3)
     fresh = profile(panel, train_end=panel.time(60 * DAY).isoformat())
     pd.testing.assert_frame_equal(
-        forecast(fresh, panel, 60 * DAY), forecast(replace(fresh, factors=None), panel, 60 * DAY), atol=2e-3
+        forecast(fresh, panel, 60 * DAY), forecast(replace(fresh, calibration=None), panel, 60 * DAY), atol=2e-3
     )
 
 

@@ -38,7 +38,7 @@ def test_calibration_gives_each_lead_its_nominal_coverage_and_keeps_the_median()
     quantiles = torch.tensor([98.0, 99, 100, 101, 102]).expand(20_000, 2, 5)
     factors = fit_factors(conformity(quantiles, 100 + torch.randn(20_000, 2) * torch.tensor([1, 5])))
     expected = 100 + torch.tensor([[1.0], [5]]) * torch.tensor([-1.645, -1.282, 0, 1.282, 1.645])
-    torch.testing.assert_close(calibrate(quantiles[0], factors, 1000), expected, atol=0.2, rtol=0)
+    torch.testing.assert_close(calibrate(quantiles[0], factors), expected, atol=0.2, rtol=0)
 
 
 def test_a_forecast_that_is_not_finite_is_refused():

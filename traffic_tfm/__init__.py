@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from traffic_tfm.evaluation.evaluate import Scores as Scores
     from traffic_tfm.experiments.publish import Trained as Trained
     from traffic_tfm.forecaster import Forecaster as Forecaster
+    from traffic_tfm.health.sensors import Sensors as Sensors
     from traffic_tfm.ingest.from_requests import PostedBody as PostedBody
     from traffic_tfm.ingest.from_requests import Receipt as Receipt
     from traffic_tfm.ingest.quality.report import IngestReport as IngestReport
@@ -44,6 +45,7 @@ _MODULES = {
     "Run": "store.runs",
     "Scenario": "questions.scenario",
     "Scores": "evaluation.evaluate",
+    "Sensors": "health.sensors",
     "Trained": "experiments.publish",
     "Trip": "questions.routes",
     "WhatIf": "questions.what_if",

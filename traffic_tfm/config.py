@@ -287,6 +287,19 @@ class EventSource(Located):
     impacts: dict[str, Annotated[float, Field(ge=0, le=1)]] = {}
     direction: str | None = None
     announced: str | None = None
+    kind: str | None = None
+    size: str | None = None
+    reach_m: str | None = None
+
+
+class InputSource(Source):
+    """Columns of numbers that are known in advance. By default they are all that no other setting names."""
+
+    columns: Names = []
+    time: Names = ["time"]
+    end: str | None = None
+    segment_id: Names = []
+    announced: str | None = None
 
 
 class CalendarSource(Source):
@@ -368,6 +381,7 @@ class Config(Settings):
     links: OneOrMore[LinkSource] = []
     weather: OneOrMore[WeatherSource] = []
     events: OneOrMore[EventSource] = []
+    inputs: OneOrMore[InputSource] = []
     calendars: OneOrMore[CalendarSource] = []
     open_meteo: OpenMeteo | None = None
     tasks: Annotated[OneOrMore[TaskSettings], Field(min_length=1)]
@@ -389,7 +403,8 @@ class Config(Settings):
 
     @property
     def sources(self) -> list[Source]:
-        return [*self.observations, *self.segments, *self.links, *self.weather, *self.events, *self.calendars]
+        context = [*self.segments, *self.links, *self.weather, *self.events, *self.inputs, *self.calendars]
+        return [*self.observations, *context]
 
     @property
     def has_events(self) -> bool:
@@ -409,9 +424,9 @@ class Config(Settings):
     def model_inputs(self) -> str:
         """The settings that decide what a model is shown, as JSON."""
         file_fields = {"__all__": {"paths", "exclude", "url", "token_variable", *SPELLING_SETTINGS}}
-        kinds = ("observations", "weather", "events", "calendars")
+        kinds = ("observations", "weather", "events", "inputs", "calendars")
         shown = self.model_dump(
-            include={"timezone", "country", "joined_segments", *kinds},
+            include={"timezone", "country", "joined_segments", "use_temperature", *kinds},
             exclude=dict.fromkeys(kinds, file_fields),
             exclude_defaults=True,
         )

@@ -17,7 +17,7 @@ from traffic_tfm.store.store import Store
 from traffic_tfm.task import MINUTE_S, VALUES
 from traffic_tfm.workspace import Workspace
 
-KINDS = ("observations", "segments", "links", "weather", "events", "calendars", "rejected", "sequences")
+KINDS = ("observations", "segments", "links", "weather", "events", "inputs", "calendars", "rejected", "sequences")
 
 
 def observations(
@@ -60,6 +60,12 @@ def weather(store: Store) -> pd.DataFrame:
     return rows[["time", *(name for name in rows if name != "time" and rows[name].notna().any())]]
 
 
+def events(store: Store) -> pd.DataFrame:
+    """Without own kinds, their columns are left out."""
+    rows = store.all_events()
+    return rows if rows["kind"].notna().any() else rows.drop(columns=["kind", "size", "nearness"])
+
+
 def export(workspace: Workspace, kind: str, path: Path, task: str | None) -> None:
     store = workspace.store
     if kind not in KINDS:
@@ -74,7 +80,8 @@ def export(workspace: Workspace, kind: str, path: Path, task: str | None) -> Non
         tables: dict[str, Callable[[], pd.DataFrame]] = {
             "links": store.links.read,
             "weather": partial(weather, store),
-            "events": store.all_events,
+            "events": partial(events, store),
+            "inputs": store.inputs.read,
             "calendars": store.special_days.read,
             "rejected": store.rejected.read,
         }

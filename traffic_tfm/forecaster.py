@@ -31,7 +31,7 @@ from traffic_tfm.panel.frames import FrameHistory
 from traffic_tfm.panel.spans import cut_spans
 from traffic_tfm.progress import say
 from traffic_tfm.saving import writing
-from traffic_tfm.task import parse_duration
+from traffic_tfm.task import EVERYWHERE, parse_duration
 from traffic_tfm.training.fitted import Lineage
 from traffic_tfm.training.options import FitOptions, ModelSettings
 
@@ -57,7 +57,8 @@ class Forecaster(Result):
 
     Durations are text such as `15min`. Times without an offset are local to `timezone`. `step` and `measure` are by
     default the frame's, and the horizon is 1d at hourly steps and 1h at shorter ones. `country`, such as `DE-BE`,
-    brings the holidays. `unit` is that of the readings, such as `km/h`.
+    brings the holidays. `unit` is that of the readings, such as `km/h`. With `use_temperature`, the weather's
+    temperature is an input too.
     """
 
     def __init__(
@@ -69,8 +70,11 @@ class Forecaster(Result):
         step: str | None = None,
         measure: str | None = None,
         unit: str | None = None,
+        use_temperature: bool = False,
     ) -> None:
-        self._choices = Choices(horizon, timezone and str(timezone), country, step, measure, unit)
+        self._choices = Choices(
+            horizon, timezone and str(timezone), country, step, measure, unit, use_temperature=use_temperature
+        )
         self._learnt: _Learnt | None = None
 
     def fit(
@@ -81,6 +85,7 @@ class Forecaster(Result):
         links: pd.DataFrame | None = None,
         weather: pd.DataFrame | None = None,
         events: pd.DataFrame | None = None,
+        inputs: pd.DataFrame | None = None,
         calendars: pd.DataFrame | None = None,
         max_time: str | None = None,
         max_steps: int | None = None,
@@ -100,13 +105,13 @@ class Forecaster(Result):
             config = choices.config()
             context = from_frames.read_context(config, segments, links, calendars, findings)
             context = from_frames.with_weather_and_events(context, weather, events, findings)
-            context = replace(context, has_events=events is not None)
+            context = replace(from_frames.with_inputs(context, inputs, findings), has_events=events is not None)
             history = FrameHistory.of(config, from_frames.read_readings(readings, config, findings), context)
             roads = pd.Index(context.segments["segment_id"])
             from_frames.note_unknown_ids(
                 "ids of readings are not among the segments", history.segment_ids, roads, findings
             )
-            _note_events_without_readings(history, findings)
+            _note_places_without_readings(history, findings)
         model, reason = _learn(
             history,
             options,
@@ -123,19 +128,20 @@ class Forecaster(Result):
         *,
         weather: pd.DataFrame | None = None,
         events: pd.DataFrame | None = None,
+        inputs: pd.DataFrame | None = None,
     ) -> pd.DataFrame:
         """Forecast rows from `origin`, by default from the end of the readings. Only readings before it are used.
 
         With `readings`, it forecasts the segments that they name, and those from `fit` supply the weeks before.
-        `weather` and `events` add to those from `fit`. None of them is kept for later calls.
+        `weather`, `events` and `inputs` add to those from `fit`. None of them is kept for later calls.
         """
-        return self._outlook(readings, origin, weather, events).rows()
+        return self._outlook(readings, origin, weather, events, inputs).rows()
 
     def plot(self, segment: object, readings: pd.DataFrame | None = None, origin: Time = None) -> "Figure":
         """One segment's forecast among its readings. A notebook shows the figure; elsewhere, call its `savefig`."""
         from traffic_tfm.evaluation.plots import forecast_figure  # matplotlib is slow to import
 
-        return forecast_figure(self._outlook(readings, origin, None, None), cell_text(segment))
+        return forecast_figure(self._outlook(readings, origin), cell_text(segment))
 
     def backtest(
         self,
@@ -165,7 +171,12 @@ class Forecaster(Result):
         """Writes the model with the frames that `fit` was given. It replaces only a folder that `save` wrote."""
         learnt, folder = self._fitted(), Path(folder).expanduser()
         context = learnt.history.whole_context
-        frames = {"readings": learnt.history.readings, "weather": context.weather, "events": context.events}
+        frames = {
+            "readings": learnt.history.readings,
+            "weather": context.weather,
+            "events": context.events,
+            "inputs": context.inputs,
+        }
         card = {
             "format": FORMAT,
             "choices": asdict(learnt.choices),
@@ -198,11 +209,14 @@ class Forecaster(Result):
                     f"{folder} has format {card['format']}, and this release reads {FORMAT}. Upgrade traffic-tfm."
                 )
             model, context = load_bundle(folder)
-            frames = {name: pd.read_parquet(folder / f"{name}.parquet") for name in ("readings", "weather", "events")}
+            frames = {
+                name: pd.read_parquet(folder / f"{name}.parquet")
+                for name in ("readings", "weather", "events", "inputs")
+            }
             choices, options = Choices(**card["choices"]), FitOptions(**card["options"])
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise DamagedModelError(f"The forecaster in {folder} is damaged ({error}). Save it again.") from None
-        context = replace(context.with_weather(frames["weather"]), events=frames["events"])
+        context = replace(context.with_weather(frames["weather"]), events=frames["events"], inputs=frames["inputs"])
         history = FrameHistory.of(choices.config(), frames["readings"], context)
         forecaster = cls()
         forecaster._choices = choices
@@ -225,18 +239,23 @@ class Forecaster(Result):
         return self._learnt
 
     def _outlook(
-        self, readings: pd.DataFrame | None, origin: Time, weather: pd.DataFrame | None, events: pd.DataFrame | None
+        self,
+        readings: pd.DataFrame | None,
+        origin: Time,
+        weather: pd.DataFrame | None = None,
+        events: pd.DataFrame | None = None,
+        inputs: pd.DataFrame | None = None,
     ) -> Outlook:
         history, model = self._fitted().history, self._fitted().model
         with _reading_frames() as findings:
             context = from_frames.with_weather_and_events(history.whole_context, weather, events, findings)
-            history = replace(history, whole_context=context)
+            history = replace(history, whole_context=from_frames.with_inputs(context, inputs, findings))
             if readings is not None:
                 fitted_ids = history.segment_ids
                 history = history.continued_by(from_frames.read_readings(readings, history.config, findings))
                 from_frames.note_unknown_ids("segments are new", history.segment_ids, fitted_ids, findings)
-            elif events is not None:
-                _note_events_without_readings(history, findings)
+            elif events is not None or inputs is not None:
+                _note_places_without_readings(history, findings)
             if weather is not None and not model.uses_future_weather:
                 findings.note(
                     "Weather ahead has no effect, since the weather for `fit` did not reach past its readings."
@@ -270,9 +289,10 @@ def _learn(
     return model, reason
 
 
-def _note_events_without_readings(history: FrameHistory, findings: Findings) -> None:
-    ids = pd.Index(history.whole_context.events["segment_id"].dropna().unique())
-    from_frames.note_unknown_ids("segments with events have no readings", ids, history.segment_ids, findings)
+def _note_places_without_readings(history: FrameHistory, findings: Findings) -> None:
+    for kind, rows in (("events", history.whole_context.events), ("inputs", history.whole_context.inputs)):
+        ids = pd.Index(rows["segment_id"].dropna().unique()).drop(EVERYWHERE, errors="ignore")
+        from_frames.note_unknown_ids(f"segments with {kind} have no readings", ids, history.segment_ids, findings)
 
 
 @contextmanager

@@ -6,18 +6,22 @@ It is safe in several threads. It takes tasks and times that are already parsed,
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from traffic_tfm.errors import InputError
+from traffic_tfm.errors import InputError, NotFoundError, TrafficError
+from traffic_tfm.health.sensors import Sensors
 from traffic_tfm.live.accuracy import reason_to_retrain
 from traffic_tfm.live.cache import RECHECK_S, Cache
+from traffic_tfm.live.refresh import following_events, store_if_new
 from traffic_tfm.progress import say
 from traffic_tfm.store.history import left_out
 from traffic_tfm.store.ledger import SET_ASIDE
 from traffic_tfm.store.runs import Run, RunInfo
+from traffic_tfm.store.sensors import sensors
 from traffic_tfm.store.tables import literal
 from traffic_tfm.task import Task
 from traffic_tfm.workspace import Workspace
@@ -40,6 +44,7 @@ class LiveProject:
         self._workspace, self._store, self._config = workspace, workspace.store, workspace.config
         self.cache = Cache(workspace)
         self.jobs = workspace.store.jobs
+        self._last_stored: dict[Task, tuple[object, ...]] = {}  # the versions of the context that each task's run had
 
     def compute(self, task: Task, origin: Moment, segment_ids: Sequence[str] | None = None) -> Run:
         """Without `origin`, from after the last reading. Nothing is stored."""
@@ -47,15 +52,29 @@ class LiveProject:
             return outlook.run(segment_ids)
 
     def store_forecast(self, task: Task, time: pd.Timestamp) -> tuple[RunInfo, Run | None]:
-        """From the step that holds `time`. The run is None where a stored one had the same model and readings."""
+        """From the step that holds `time`. The run is None where the stored one already says the same."""
         with self.cache.outlook(task, time, exactly=False) as outlook:
-            stored = self.run_info(task, outlook.origin)
-            inputs = outlook.recent.digest(outlook.origin), outlook.model.version
-            if stored and (stored.data_digest, stored.model_version) == inputs:
+            recent, stored = outlook.recent, self.run_info(task, outlook.origin)
+            is_same_context = self._last_stored.get(task) == recent.context_versions
+            if (
+                stored
+                and is_same_context
+                and stored.made_from == (recent.digest(outlook.origin), outlook.model.version)
+            ):
                 return stored, None
             run = outlook.run()
-        self._store.runs.add(run)
-        return run.info, run
+            is_new = store_if_new(self._store.runs, run)
+            self._last_stored[task] = recent.context_versions
+            sensors(recent.history, self._workspace.folder, archive=recent.likes.archive)
+        return (stored, None) if stored and not is_new else (run.info, run)
+
+    def sensors(self, task: Task) -> Sensors:
+        """The verdict on a large network may be an hour old."""
+        return self._workspace.sensors(task)
+
+    def following_events(self) -> AbstractContextManager[None]:
+        """Afterwards, the newest stored runs have the events and inputs that the block stored."""
+        return following_events(self._workspace, self.cache)
 
     def run_info(self, task: Task, origin: Moment = None) -> RunInfo | None:
         """Of the newest stored run or the one for `origin`, without its rows."""
@@ -69,10 +88,25 @@ class LiveProject:
             return what_if(outlook, scenario, segment_ids)
 
     def explain(self, task: Task, origin: Moment, segment_id: str) -> "Explanation":
+        """Of the stored forecast from `origin`, by default the newest. Without one, of a forecast that is made now."""
         from traffic_tfm.questions.explain import explain
 
-        with self.cache.outlook(task, origin) as outlook:
-            return explain(outlook, segment_id)
+        shown = self._stored_medians(task, origin, segment_id)
+        # The newest run's origin is asked for as the scheduler does, so that both use the same readings in memory.
+        with self.cache.outlook(task, shown[0].origin if shown else origin, exactly=bool(origin)) as outlook:
+            explanation = explain(outlook, segment_id)
+        if shown and not explanation.is_of(shown[1]):
+            with suppress(TrafficError), self.cache.outlook_of(task, shown[0]) as outlook:
+                explanation = explain(outlook, segment_id)
+        return replace(explanation, is_outdated=shown is not None and not explanation.is_of(shown[1]))
+
+    def _stored_medians(self, task: Task, origin: Moment, segment_id: str) -> "tuple[RunInfo, pd.Series[float]] | None":
+        try:
+            run = self.cache.stored_run(task, origin)
+        except NotFoundError:
+            return None
+        medians = run.rows["q50"][run.rows["segment_id"] == segment_id]
+        return (run.info, medians) if len(medians) == task.horizon else None
 
     def chart(self, task: Task, origin: Moment, segment_id: str) -> pd.DataFrame:
         from traffic_tfm.questions.chart import chart_rows
@@ -140,7 +174,8 @@ class LiveProject:
     def post_events(self, body: "PostedBody") -> "Receipt":
         from traffic_tfm.ingest.from_requests import store_posted_events
 
-        return store_posted_events(self._workspace, body)
+        with self.following_events():
+            return store_posted_events(self._workspace, body)
 
     def ingest_feed(self, on_report: "Callable[[IngestReport], None]") -> None:
         """Stores all files that can be read, and then raises what went wrong with the others."""

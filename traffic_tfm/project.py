@@ -14,6 +14,7 @@ import pandas as pd
 
 from traffic_tfm import clock, outputs
 from traffic_tfm.errors import InputError, NoModelError
+from traffic_tfm.health.sensors import Sensors
 from traffic_tfm.instants import Time, optional_time
 from traffic_tfm.live.accuracy import Accuracy
 from traffic_tfm.live.status import job_health, report_to_mlflow, status
@@ -58,6 +59,7 @@ class Project:
         links: Files = (),
         weather: Files = (),
         events: Files = (),
+        inputs: Files = (),
         calendars: Files = (),
         measure: str | None = None,
         timezone: str | None = None,
@@ -82,6 +84,7 @@ class Project:
             "links": links,
             "weather": weather,
             "events": events,
+            "inputs": inputs,
             "calendars": calendars,
         }
         frames = {kind: files for kind, files in given.items() if isinstance(files, pd.DataFrame)}
@@ -110,11 +113,12 @@ class Project:
         """
         from traffic_tfm.ingest.feed import ingest_all
 
-        if observations is None and weather is None and events is None:
-            return ingest_all(self.workspace, reread, confirm)
-        from traffic_tfm.ingest.project_frames import ingest_frames
+        with self.live.following_events():
+            if observations is None and weather is None and events is None:
+                return ingest_all(self.workspace, reread, confirm)
+            from traffic_tfm.ingest.project_frames import ingest_frames
 
-        return ingest_frames(self.workspace, observations, weather, events, confirm)
+            return ingest_frames(self.workspace, observations, weather, events, confirm)
 
     def sources(self) -> pd.DataFrame:
         """A row for each file, request and frame of readings: its state, what it held, and when it was read."""
@@ -291,6 +295,8 @@ class Project:
         snow: float | None = None,
         holidays: Sequence[str | date] = (),
         works: Mapping[str, float] | None = None,
+        events: Sequence[Mapping[str, Any]] = (),
+        inputs: Mapping[str, float] | None = None,
         start: Time = None,
         end: Time = None,
         segment_ids: Sequence[str] | None = None,
@@ -300,7 +306,8 @@ class Project:
         """One task's forecast, by default the first's, with changed inputs and beside the unchanged one.
 
         `rain` is in mm and `snow` in cm an hour. `works` gives the share of each segment that is taken, and 1 closes
-        it. Weather and works last from `start` to `end`.
+        it. `events` have the fields of a row of events, such as `kind` and `size`. `inputs` gives a value to each
+        own column that is to change, or to `temperature`. All but holidays last from `start` to `end`.
         """
         from traffic_tfm.questions.scenario import Scenario
 
@@ -312,6 +319,8 @@ class Project:
             else {"rain_mm_per_h": rain, "snow_cm_per_h": snow, **span},
             "holidays": holidays,
             "works": [{"segment_id": name, "impact": impact, **span} for name, impact in (works or {}).items()],
+            "events": [span | dict(event) for event in events],
+            "inputs": [{"name": name, "value": value, **span} for name, value in (inputs or {}).items()],
         }
         scenario = Scenario.parse(changes, self.config.timezone)
         answer = self.live.what_if(*self._ready(task, origin), scenario, segment_ids)
@@ -392,8 +401,18 @@ class Project:
         """A row for each task: its readings, the model that serves and the newest forecast."""
         return status(self.workspace)
 
+    def sensors(self, task: str | None = None, *, out: PathLike | None = None) -> Sensors:
+        """The health of one task's sensors, by default the first's, at the end of the readings."""
+        if out:
+            outputs.check_output(Path(out), outputs.TABULAR)
+        sensors = self.workspace.sensors(self.config.task(task), is_exact=True)
+        if out:
+            with outputs.table_writer(Path(out)) as write:
+                write(sensors.rows.reset_index())
+        return sensors
+
     def export(self, kind: str, out: PathLike, task: str | None = None) -> None:
-        """Writes observations, segments, links, weather, events, calendars, rejected or sequences to a file."""
+        """Writes observations, segments, links, weather, events, inputs, calendars, rejected or sequences to a file."""
         from traffic_tfm.exports import export
 
         export(self.workspace, kind, Path(out), task)
@@ -424,7 +443,7 @@ class Project:
         from traffic_tfm.tracking.pyfunc import model_input
 
         with self.live.cache.outlook(*self._ready(task, origin)) as outlook:
-            return model_input(outlook.windows, outlook.origin_step)
+            return model_input(outlook, outlook.recent.likes.archive)
 
     def time(self, value: Time, what: str = "time") -> pd.Timestamp | None:
         """`value` in UTC."""

@@ -25,6 +25,9 @@ WORKS = "works"  # the kind of an event that names none
 EVERYWHERE = "*"  # in place of a segment's id
 TEMPERATURE = "temperature"  # its name among the user's own inputs
 RAIN_MM_PER_H = 0.5  # from which a step counts as wet
+# By measure: a reading is wild above so many times the peak, plus so many times what is expected at its hour.
+WILD_MULTIPLES = {"volume": (1.0, 1.0), "speed": (1.4, 0.0), "occupancy": (3.0, 1.0), "travel_time": (3.0, 1.0)}
+MOSTLY = 0.5  # a feed fails its check if more than this share of its sensors are bad
 CONGESTED_SHARE = 0.6  # of a segment's free-flow speed
 
 MINUTE_S, HOUR_S, DAY_S = 60, 3600, 86400

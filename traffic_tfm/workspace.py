@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 from traffic_tfm.config import CONFIG_NAME, parse_config, read_settings
 from traffic_tfm.errors import InputError
+from traffic_tfm.health.sensors import Sensors
 from traffic_tfm.saving import full_path
 from traffic_tfm.store.history import StoredHistory
+from traffic_tfm.store.sensors import sensors
 from traffic_tfm.store.store import Store
 from traffic_tfm.task import Task
 from traffic_tfm.tracking.location import Location
@@ -49,3 +51,7 @@ class Workspace:
 
     def history(self, task: Task) -> StoredHistory:
         return StoredHistory.of(self.store, self.config, task)
+
+    def sensors(self, task: Task, is_exact: bool = False) -> Sensors:
+        """Unless `is_exact`, the verdict on a large network may be an hour old."""
+        return sensors(self.history(task), self.folder, is_exact)

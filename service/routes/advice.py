@@ -58,6 +58,7 @@ def routes(state: SharedState, body: schemas.RouteRequest) -> schemas.Route:
         "travel_time_q10_s": round(trip.range_s[0], 1),
         "travel_time_q90_s": round(trip.range_s[1], 1),
         "length_m": round(trip.length_m),
+        "bad_feed_share": round(trip.bad_feed_share, 3),
         "legs": _records(trip.legs.round({"seconds": 1, "length_m": 0})),
         "geometry": shapely.geometry.mapping(trip.line),
     }

@@ -50,8 +50,8 @@ def post_observations(
 
 @router.post("/events", openapi_extra=_openapi_body(schemas.Event))
 def post_events(state: SharedState, body: Annotated[PostedBody, Depends(_posted_body)]) -> Receipt:
-    """Stores roadworks and closures: rows, GeoJSON or a WZDx feed.
+    """Stores roadworks, closures and other events: rows, GeoJSON or a WZDx feed.
 
-    An `event_id` that comes again replaces its event.
+    An `event_id` that comes again replaces its event. When the reply comes, the stored forecast has the change.
     """
     return state.live.post_events(body)

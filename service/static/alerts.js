@@ -33,14 +33,16 @@ function degradedBadges() {
 
 function gravestPerSegment(alerts) {
   const rank = (alert) => Object.keys(KIND_LABELS).indexOf(alert.kind);
-  const gravestFirst = alerts.toSorted((a, b) => rank(a) - rank(b));
+  const gravestFirst = alerts.toSorted((a, b) => a.bad_feed - b.bad_feed || rank(a) - rank(b));
   const bySegment = Map.groupBy(gravestFirst, (alert) => alert.segment_id);
   return [...bySegment.values()].map((segmentAlerts) => segmentAlerts[0]);
 }
 
 function alertRow(alert) {
+  const doubts = alert.bad_feed ? alert.degraded.split(",").map(flagLabel) : [];
+  const doubt = doubts.length > 0 ? ` · in doubt: ${doubts.join(", ")}` : "";
   return segmentRow(alert.segment_id, {
-    remark: `${KIND_LABELS[alert.kind]} from ${formatWeekdayClock(alert.start)}`,
+    remark: `${KIND_LABELS[alert.kind]} from ${formatWeekdayClock(alert.start)}${doubt}`,
     value: alert.kind === "closed" ? "" : formatPercent(alert.probability),
     step: stepAt(Date.parse(alert.peak)),
   });

@@ -72,7 +72,7 @@ function makeSeries(context, forecasts, scenarioMedians) {
   }
   const dots = { show: true, size: 3, fill: "#e8edf4" };
   series.push(
-    { label: "usual", values: contextColumn("weekly_profile"), stroke: "#f4a259", width: 1.3, dash: [4, 3] },
+    { label: "usual", values: contextColumn("usual"), stroke: "#f4a259", width: 1.3, dash: [4, 3] },
     { label: "readings", values: contextColumn("reading"), stroke: "#e8edf4", width: 1.3, points: dots },
     { label: "forecast", values: forecastColumn("q50"), stroke: "#62b6ff", width: 2.4 },
   );

@@ -6,7 +6,7 @@ import { forecastOf, isClosed, state, update } from "./state.js";
 import { Map as MapLibre, NavigationControl } from "./vendor/maplibre-gl.mjs";
 import { detailOf, effectLabelOf, flagLabelsOf, formatNumber, nameOf, unitLabel } from "./words.js";
 
-const BAD_FEED_FLAGS = /stale_input|no_history|suspect_sensor/;
+const BAD_FEED_FLAGS = /stale_input|no_history|suspect_sensor|level_change/;
 const FAINT_OPACITY = 0.4;
 // The padding at the bottom keeps the network clear of the legend.
 const FIT_OPTIONS = { padding: { top: 30, left: 30, right: 50, bottom: 110 }, maxZoom: 16 };

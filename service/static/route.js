@@ -3,7 +3,7 @@ import { latestOnly, post } from "./api.js";
 import { byId, element, figure, note } from "./dom.js";
 import { drawRoute } from "./map.js";
 import { state, timeAt } from "./state.js";
-import { formatNumber, formatWeekdayClock, nameOf } from "./words.js";
+import { formatNumber, formatPercent, formatWeekdayClock, nameOf } from "./words.js";
 
 const ROUTING_MEASURES = ["speed", "travel_time"];
 
@@ -40,6 +40,11 @@ function showTrip(trip) {
     figure(formatNumber(trip.length_m / 1000), "km"),
   );
   result.replaceChildren(figures);
+  if (trip.bad_feed_share > 0) {
+    const count = trip.legs.filter((leg) => leg.bad_feed).length;
+    const share = formatPercent(trip.bad_feed_share);
+    result.append(note(`${share} of this time rests on faulty or late sensors: ${count} of ${trip.legs.length} legs.`));
+  }
   if (state.scenario) result.append(note("Of the what-if, routes heed only a closure."));
   result.append(element("h3", "By way of"), element("p", roadsOf(trip).join(" → ")));
 }

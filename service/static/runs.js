@@ -7,7 +7,7 @@ import { chosenTime, state, stepAt, update } from "./state.js";
 import { flagLabel, formatDay, formatDuration, formatWeekdayClock } from "./words.js";
 
 const POLL_MS = 15_000;
-const FLAGS_ON_BADGE = ["baseline", "weather_missing"];
+const FLAGS_ON_BADGE = ["baseline", "weather_missing", "input_missing", "hindsight"];
 
 /** Shows a warning across the top of the page. An empty text hides it. */
 export function showBanner(text) {

@@ -43,7 +43,7 @@ function showFigures({ figuresArea, position, forecasts }) {
 
 function showEffects({ effectsArea, explanation }) {
   const rows = Object.entries(explanation.effects).map(([input, effects]) => {
-    const label = input.replace("_", " ");
+    const label = input.replaceAll("_", " ");
     if (explanation.never_seen.includes(input)) return { label, value: 0, text: "not learnt" };
     const effect = effects[state.step];
     return { label, value: effect, text: formatSigned(effect) };
@@ -113,9 +113,8 @@ async function loadDetails(isLatest) {
   if (!isLatest()) return;
   view.explanation = explanation;
   showEffects(view);
-  if (explanation.model_version !== state.run.model_version) {
-    const text = `This is the reasoning of model ${explanation.model_version}, which has since taken over.`;
-    view.lastArea.append(note(text));
+  if (explanation.is_outdated) {
+    view.lastArea.append(note("Inputs have changed since this forecast. These effects are of one made now."));
   }
   view.lastArea.append(...attentionSection(explanation.attention));
 }

@@ -1,5 +1,6 @@
 """Rolls the origin through past readings, on the path that serves."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,6 +13,7 @@ import pandas as pd
 from traffic_tfm.display import Parts, Result, in_local_time
 from traffic_tfm.errors import InputError, TooLargeError
 from traffic_tfm.evaluation.evaluate import WEATHER_NOTE, OnRows, Scores, score
+from traffic_tfm.evaluation.gains import Gains, describe
 from traffic_tfm.evaluation.origins import Origins
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Batch, Request, predict
@@ -36,6 +38,7 @@ class Backtest(Result):
     unit: str
     origins: pd.DatetimeIndex
     scores: Scores
+    gains: pd.DataFrame  # by optional input: scored, mae, without, gain
     notes: list[str]
     _history: History | None
     _splits: list[Split]
@@ -89,7 +92,7 @@ class Backtest(Result):
     def parts(self) -> Parts:
         splits = [in_local_time(self.by_split.reset_index(), "UTC").round(3)] if len(self._splits) > 1 else []
         report = [f"Report: {self.report}"] if self.report else []
-        return [f"{self.heading}:", *self.scores.parts(), *splits, *self.notes, *report]
+        return [f"{self.heading}:", *self.scores.parts(), *splits, *describe(self.gains), *self.notes, *report]
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -100,6 +103,7 @@ class Backtest(Result):
             "first_origin": self.origins[0].isoformat(),
             "last_origin": self.origins[-1].isoformat(),
             **self.scores.as_dict(),
+            "gains": json.loads(self.gains.reset_index().to_json(orient="records")),
             "notes": self.notes,
             "run_id": self.run_id,
             "report": self.report and str(self.report),
@@ -119,12 +123,15 @@ def backtest(history: History, splits: list[Split], on_rows: OnRows | None = Non
     if forecasts > MANY_FORECASTS:
         say(f"That is {forecasts:,} forecasts. For a quicker answer, stop this and set `every`, such as 13h.")
 
+    gains = Gains(windows)
+
     def batches() -> Iterator[Batch]:
         done = 0
         for (model, _), request in zip(splits, requests, strict=True):
             for batch in _as_known(model, windows.with_level(model.level), request, history, revisions):
                 yield batch
                 done += len(batch.origin)
+                gains.add(batch, done / forecasts)
                 show_progress(done / forecasts)
 
     with bar("Backtest") as show_progress:
@@ -138,7 +145,8 @@ def backtest(history: History, splits: list[Split], on_rows: OnRows | None = Non
     if times[0] < pd.Timestamp(first_model.lineage.validation_end):
         notes.append("Some origins lie in the validation span, which stopped training and set the intervals.")
     versions = ", ".join(dict.fromkeys(model.version for model, _ in splits))
-    return Backtest(history.task.name, versions, first_model.unit_label, times, scores, notes, history, splits), windows
+    unit = first_model.unit_label
+    return Backtest(history.task.name, versions, unit, times, scores, gains.table(), notes, history, splits), windows
 
 
 def _as_known(

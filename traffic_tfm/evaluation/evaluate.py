@@ -11,7 +11,7 @@ from torch import Tensor
 from traffic_tfm.display import Parts, Result
 from traffic_tfm.evaluation.metrics import Scorer
 from traffic_tfm.forecasting.baselines import BASELINES
-from traffic_tfm.forecasting.health import SUSPECT
+from traffic_tfm.forecasting.degraded import SUSPECT
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Batch, Request, predict, to_frame
 from traffic_tfm.instants import as_times

@@ -7,6 +7,7 @@ from traffic_tfm.errors import InputError
 from traffic_tfm.evaluation.backtest import Backtest, backtest
 from traffic_tfm.evaluation.comparison import Comparison, compare
 from traffic_tfm.evaluation.evaluate import OnRows
+from traffic_tfm.evaluation.gains import describe
 from traffic_tfm.evaluation.origins import WantedOrigins
 from traffic_tfm.evaluation.plots import draw
 from traffic_tfm.evaluation.report import error_map, render
@@ -27,12 +28,20 @@ def backtest_registered(
     origins = wanted.find(history, model)
     say(f"Backtesting {task.name}, model {model.version}, from {origins.times.nunique():,} origins")
     result, windows = backtest(history, [(model, origins)], on_rows)
+    serving = workspace.serving(task).card().get("version")
+    if serving != model.version:
+        result.notes.append(f"Model {model.version} does not serve" + (f": {serving} does." if serving else "."))
 
     panel, segments = windows.panel, workspace.store.geo_segments()
     after_readings = int(panel.readings_per_step.nonzero()[-1]) + 1
     plots = draw(model, windows, result.scores, panel.step_at(origins.first), after_readings, workspace.config.timezone)
     plots |= error_map(result.scores, segments)
-    facts = [*filter(None, [workspace.config.description]), f"{result.heading}.", *result.notes]
+    facts = [
+        *filter(None, [workspace.config.description]),
+        f"{result.heading}.",
+        *describe(result.gains),
+        *result.notes,
+    ]
     page = render(f"Backtest of {task.name}", facts, result.scores, plots, segments)
     report = workspace.folder / "reports" / f"backtest-{task.name}.html"
     with replacing(report) as part:

@@ -16,7 +16,7 @@ from traffic_tfm.tidy import with_shapes
 
 
 def save_bundle(folder: Path, model: Model, context: Context) -> None:
-    """The context's weather and events are left out."""
+    """The context's weather, events and inputs are left out."""
     model.save(folder)
     context.segments.to_wkb().to_parquet(folder / "segments.parquet")
     context.links.to_parquet(folder / "links.parquet")

@@ -66,6 +66,15 @@ class Model:
         """The most of each optional input that training showed. A baseline uses none."""
         return self.lineage.seen if self.network else {}
 
+    @property
+    def own_channels(self) -> list[str]:
+        return list(self.network.config.own) if self.network else []
+
+    @property
+    def own_inputs(self) -> dict[str, list[float]]:
+        """The user's columns and kinds of event that it was trained with, and the least and the most of each."""
+        return self.lineage.own if self.network else {}
+
     def as_baseline(self, name: str) -> "Model":
         """The baseline of that name for the same task and spans, not yet calibrated."""
         return Model(name, self.lineage, self.level, self.unit, network=None)

@@ -40,7 +40,9 @@ def widened(quantiles: Tensor, model: Model, window: Window, wanted: Tensor) -> 
         return quantiles
     with_like = WITH_LIKE * LIKES_TO_LEARN / (LIKES_TO_LEARN + model.lineage.likes_seen)
     factor = (1 + with_like * window.flag("has_like") + WITHOUT_LIKE * window.flag("occasion"))[..., None]
-    guess = (window.usual_ahead() * (1 - 1 / window.ratio)).nan_to_num(0, 0, 0).abs() * window.flag("occasion")[..., None]
+    guess = (window.usual_ahead() * (1 - 1 / window.ratio)).nan_to_num(0, 0, 0).abs() * window.flag("occasion")[
+        ..., None
+    ]
     doubt = GUESSED_SHARE * guess + UNKNOWN_KIND_SPREADS * window.spread[:, None] * is_first_of_kind
     factor, doubt = (by_step.expand_as(guess).transpose(1, 2)[wanted][..., None] for by_step in (factor, doubt))
     median = quantiles[..., MEDIAN, None]

@@ -47,9 +47,9 @@ class Outlook:
     def predict(self, request: Request, alter: Callable[[Window, Tensor], Window] | None = None) -> Iterator[Batch]:
         return predict(self.model, self.windows, request, self.history.config.trusted_segments, self.errors, alter)
 
-    def rows(self, segment_ids: Sequence[str] | None = None, with_profile: bool = False) -> pd.DataFrame:
+    def rows(self, segment_ids: Sequence[str] | None = None, with_usual: bool = False) -> pd.DataFrame:
         batches = self.predict(self.request(segment_ids))
-        return to_frame(self.model, self.windows.panel, batches, with_profile=with_profile)
+        return to_frame(self.model, self.windows.panel, batches, with_usual=with_usual)
 
 
 def checked_origin(history: History, origin: pd.Timestamp | None) -> pd.Timestamp:

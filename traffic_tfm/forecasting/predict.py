@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 
 from traffic_tfm.errors import NotFoundError, TrafficError, some
-from traffic_tfm.forecasting import health, occasions
+from traffic_tfm.forecasting import degraded, occasions
 from traffic_tfm.forecasting.calibration import calibrate, conditions
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.parallel import parallel_map
 from traffic_tfm.forecasting.recent_errors import RecentErrors
 from traffic_tfm.instants import as_times
 from traffic_tfm.panel.panel import Panel
-from traffic_tfm.panel.windows import KNOWN, Window, Windows
+from traffic_tfm.panel.windows import Window, Windows
 from traffic_tfm.task import FORECAST_COLUMNS, QUANTILE_NAMES
 
 BATCH_CELLS = 16_000  # rows times steps ahead; larger batches fall out of the CPU's cache
@@ -122,12 +122,9 @@ def predict(
                 factors[day_of_row == each] = calibrations[each].factors(shown[day_of_row == each])
             quantiles = occasions.widened(calibrate(quantiles, factors), model, window, part.wanted)
         quantiles = quantiles.clamp(0, model.ceiling)
-        flags = health.degraded(
-            window, panel.task.measure, is_trusted[members], model.uses_future_weather, not model.network
-        )
-        closed = window.known[pair, :, place, KNOWN.index("closed")].long()
-        degraded = flags[pair, place, None] + health.CLOSED * closed
-        return Batch(model, part, window, part.origins[pair], members[pair, place], quantiles, uncalibrated, degraded)
+        faults = degraded.faults_at(windows, part.origins, part.tiles, is_trusted)
+        reasons = degraded.reasons(model, window, faults, panel.time_s(part.origins))[pair, :, place]
+        return Batch(model, part, window, part.origins[pair], members[pair, place], quantiles, uncalibrated, reasons)
 
     size = max(BATCH_CELLS // (panel.task.horizon * panel.tiles.shape[1]), 1)
     return parallel_map(batch, [slice(start, start + size) for start in range(0, len(request.origins), size)])
@@ -138,16 +135,20 @@ def to_frame(
     panel: Panel,
     batches: Iterable[Batch],
     extra: dict[str, Tensor] | None = None,
-    with_profile: bool = False,
+    with_usual: bool = False,
 ) -> pd.DataFrame:
     """Forecast rows by origin, segment and time. `extra` columns are (R, H), in the order of the batches."""
-    parts = [(b.origin, b.segment, b.quantiles, b.degraded, b.rows(b.window.weekly_profile())) for b in batches]
-    origin, segment, quantiles, flags, profile = (torch.cat(part) for part in zip(*parts, strict=True))
-    extra = (extra or {}) | ({"weekly_profile": profile} if with_profile else {})
+
+    def columns_of(batch: Batch) -> list[Tensor]:
+        levels = [batch.window.weekly_profile(), batch.window.usual_ahead()] if with_usual else []
+        return [batch.origin, batch.segment, batch.quantiles, batch.degraded, *map(batch.rows, levels)]
+
+    origin, segment, quantiles, flags, *levels = map(torch.cat, zip(*map(columns_of, batches), strict=True))
+    extra = (extra or {}) | dict(zip(("weekly_profile", "usual"), levels, strict=False))
     order = (origin * len(panel.segment_ids) + segment).argsort()
     horizon = panel.task.horizon
     numbers = dict(zip(QUANTILE_NAMES, quantiles.unbind(-1), strict=True)) | extra
-    reasons = pd.Index([health.reasons_text(bits) for bits in range(1 << len(health.REASONS))])
+    reasons = pd.Index([degraded.reasons_text(bits) for bits in range(int(flags.max()) + 1)])
     columns = {
         "segment_id": pd.Index(panel.segment_ids, dtype="str")[segment[order].numpy().repeat(horizon)],
         "origin": as_times(panel.time_s(origin[order]).numpy().repeat(horizon)),

@@ -11,7 +11,7 @@ import pandas as pd
 from traffic_tfm import clock
 from traffic_tfm.config import EventSource, ObservationSource
 from traffic_tfm.errors import TooLargeError
-from traffic_tfm.ingest.context.events import on_segments, read_events
+from traffic_tfm.ingest.context.events import check_kinds, on_segments, read_events
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats.geometry import Features
 from traffic_tfm.ingest.formats.tables import Table
@@ -23,6 +23,7 @@ from traffic_tfm.ingest.record import current_settings, storing
 from traffic_tfm.ingest.record.entries import Entry, Read
 from traffic_tfm.ingest.record.guards import RefusedError
 from traffic_tfm.store.tables import literal
+from traffic_tfm.task import EVERYWHERE
 from traffic_tfm.workspace import Workspace
 
 
@@ -75,7 +76,10 @@ def _segment_zones(workspace: Workspace, source: ObservationSource) -> dict[str,
 def store_events(
     workspace: Workspace, given: Path | Features, findings: Findings, max_events: float = math.inf
 ) -> tuple[int, int]:
-    """Stores events. An id that comes again replaces its event, and `announced` defaults to when it first came."""
+    """Stores events. An id that comes again replaces its event.
+
+    `announced` defaults to when it first came. Own events that the readings have passed count as known all along.
+    """
     store = workspace.store
     events = read_events([given], EventSource(), workspace.config.timezone, findings)
     if len(events) > max_events:
@@ -84,7 +88,7 @@ def store_events(
     placed = on_segments(events, segments)
     rows = store.posted_events.conform(placed)
 
-    known_ids = store.readings.summary().index.append(pd.Index(segments["segment_id"]))
+    known_ids = store.readings.summary().index.append(pd.Index([*segments["segment_id"], EVERYWHERE]))
     named_ids = known_ids[known_ids.isin(rows["segment_id"].dropna())]  # `isin` is slow with many texts to look for
     lost = ~rows["segment_id"].isin(named_ids).to_numpy()
     lost_ids = rows["segment_id"].to_numpy()[lost]
@@ -94,7 +98,11 @@ def store_events(
 
     stored = store.posted_events.read()
     first_announced = stored.groupby("event_id")["announced"].min().reindex(rows["event_id"]).set_axis(rows.index)
-    rows["announced"] = rows["announced"].fillna(first_announced).fillna(clock.now().floor("s"))
+    rows["announced"] = rows["announced"].fillna(first_announced)
+    now = clock.now().floor("s")
+    is_history = rows["kind"].notna() & (rows["end"] <= store.readings.newest())  # such as last season's matches
+    rows["announced"] = rows["announced"].mask(rows["announced"].isna() & ~is_history, now)
+    check_kinds(rows, stored, store.events.read("kind IS NOT NULL"))
     added = int((~rows["event_id"].isin(stored["event_id"])).sum())
     unchanged = len(rows.merge(stored))
     store.posted_events.replace(pd.concat([stored[~stored["event_id"].isin(rows["event_id"])], rows]))

@@ -13,6 +13,7 @@ from traffic_tfm.config import (
     CalendarSource,
     Config,
     EventSource,
+    InputSource,
     LinkSource,
     ObservationSource,
     SegmentSource,
@@ -22,7 +23,8 @@ from traffic_tfm.config import (
 )
 from traffic_tfm.errors import InputError, some, suggest
 from traffic_tfm.ingest.context.calendars import read_special_days
-from traffic_tfm.ingest.context.events import on_segments, read_events
+from traffic_tfm.ingest.context.events import check_kinds, on_segments, read_events
+from traffic_tfm.ingest.context.inputs import check_columns, continued, read_inputs
 from traffic_tfm.ingest.context.segments import read_links, read_segments
 from traffic_tfm.ingest.context.weather import weather_rows
 from traffic_tfm.ingest.findings import Findings
@@ -55,6 +57,7 @@ class Choices:
     unit: str | None = None
     reading_step: str | None = None
     task_name: str | None = None
+    use_temperature: bool = False
 
     def __post_init__(self) -> None:
         if self.measure not in (None, *MEASURES):
@@ -111,6 +114,7 @@ class Choices:
             "timezone": self.timezone,
             "country": self.country and country_code(self.country),
             "step": self.reading_step,
+            "use_temperature": self.use_temperature,
             "observations": {"units": {self.measure: self.unit}},
             "tasks": {"name": self.task_name, "measure": self.measure, "step": self.step, "horizon": self.horizon},
         }
@@ -210,8 +214,20 @@ def with_weather_and_events(
         if lost := rows["segment_id"].isna().sum():
             findings.note(f"{lost:,} of {rows['event_id'].nunique():,} events lie on no segment.")
         others = context.events[~context.events["event_id"].isin(rows["event_id"])]
+        check_kinds(others, rows)
         context = replace(context, events=pd.concat([others, rows], ignore_index=True))
     return context
+
+
+def with_inputs(context: Context, inputs: pd.DataFrame | None, findings: Findings) -> Context:
+    """Each column replaces what the context has from the frame's first time on."""
+    if inputs is None:
+        return context
+    rows = continued(
+        context.inputs, read_inputs([features("inputs", inputs).table], InputSource(), context.zone, findings)
+    )
+    check_columns(rows)
+    return replace(context, inputs=rows)
 
 
 def _without_unused_categories(frame: pd.DataFrame) -> pd.DataFrame:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from traffic_tfm.errors import NotFoundError
 from traffic_tfm.live.closures import with_closures
-from traffic_tfm.store.runs import Run
+from traffic_tfm.store.runs import Run, RunInfo
 from traffic_tfm.task import Task
 from traffic_tfm.workspace import Workspace
 
@@ -57,11 +57,20 @@ class Cache:
         with self._slot(name).lock:
             yield self.get(name, None, lambda: LiveModel(self._workspace, task)).outlook(origin, exactly)
 
+    @contextmanager
+    def outlook_of(self, task: Task, run: RunInfo) -> Iterator["LiveOutlook"]:
+        """What a stored run was made from, for when readings or another model have come since."""
+        from traffic_tfm.live.model import LiveModel
+
+        name = "model", task, "as stored"
+        with self._slot(name).lock:
+            yield self.get(name, None, lambda: LiveModel(self._workspace, task)).outlook_of(run)
+
     def forget_readings(self, but_for: Task) -> None:
         """Frees the memory of the other tasks' recent readings."""
         for task in set(self._workspace.config.select_tasks()) - {but_for}:
-            for is_earlier in (False, True):
-                self._slots.pop(("model", task, is_earlier), None)
+            for which in (False, True, "as stored"):
+                self._slots.pop(("model", task, which), None)
 
     def stored_run(self, task: Task, origin: pd.Timestamp | None = None) -> Run:
         """The same object comes back while nothing has changed.

@@ -2,14 +2,16 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from traffic_tfm.store.runs import Run
 
 
 def with_closures(run: Run, events: pd.DataFrame, step_s: int) -> Run:
-    """Marks `closed` the rows whose step a closure touches, and no others."""
+    """Marks `closed` the rows whose step a closure touches.
+
+    A mark is never taken away here, since the numbers behind it mean nothing. A new run does that.
+    """
     rows = run.rows
     step = pd.Timedelta(seconds=step_s)
     # Comparisons with `end` are negated, so that a closure without an end counts.
@@ -17,9 +19,8 @@ def with_closures(run: Run, events: pd.DataFrame, step_s: int) -> Run:
     candidates = rows.loc[rows["segment_id"].isin(closures["segment_id"].dropna()), ["segment_id", "time"]]
     pairs = candidates.reset_index().merge(closures[["segment_id", "start", "end"]])
     overlaps = (pairs["start"] < pairs["time"] + step) & ~(pairs["end"] <= pairs["time"])
-    closed = rows.index.isin(pairs["index"][overlaps])
-    if np.array_equal(closed, run.closed):
+    newly_closed = rows.index.isin(pairs["index"][overlaps]) & ~run.closed
+    if not newly_closed.any():
         return run
-    other_reasons = rows["degraded"].str.replace(",?closed", "", regex=True)
-    with_closed = (other_reasons + ",closed").str.lstrip(",")
-    return replace(run, rows=rows.assign(degraded=other_reasons.mask(closed, with_closed)))
+    with_closed = (rows["degraded"] + ",closed").str.lstrip(",")
+    return replace(run, rows=rows.assign(degraded=rows["degraded"].mask(newly_closed, with_closed)))

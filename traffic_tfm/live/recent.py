@@ -10,11 +10,14 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from traffic_tfm.panel.build import build_panel
-from traffic_tfm.panel.days import Calendar
+from traffic_tfm.panel.archive import GAP
+from traffic_tfm.panel.build import build_panel, reader
+from traffic_tfm.panel.context import Context
 from traffic_tfm.panel.grid import Grid
+from traffic_tfm.panel.likes import Likes
 from traffic_tfm.panel.windows import Level, Windows, history_steps
 from traffic_tfm.store.history import StoredHistory
+from traffic_tfm.task import DAY_S
 
 SPARE = pd.Timedelta(hours=12)  # origins move this far before the panel is laid out anew
 
@@ -27,7 +30,8 @@ class RecentPanel:
     checksums: NDArray[np.int64]  # by step; 0 where nothing was read
     future_weather: bool
     context_versions: tuple[object, ...]
-    calendar: Calendar
+    context: Context
+    likes: Likes
 
     @classmethod
     def load(
@@ -37,15 +41,19 @@ class RecentPanel:
         level: Level,
         future_weather: bool,
         before: "RecentPanel | None" = None,
+        likes: Likes | None = None,
     ) -> "RecentPanel":
-        """Readings that `before` has are taken from there. It must be up to date with `history`."""
+        """Readings that `before` has are taken from there. It and `likes` must be up to date with `history`."""
         start = origin - history_steps(history.task) * history.step
         grid = history.grid(start, origin + SPARE + (history.task.horizon + 1) * history.step)
         overlaps = before and 0 <= grid.start_s - before.grid.start_s < grid.steps * grid.step_s
         values = before._values_on(grid, history) if before and overlaps else history.values(grid)
         versions, context = _versions(history), history.context(start)
-        panel = build_panel(history.task, grid, history.segment_ids, values, context, future_weather)
-        return cls(history, grid, Windows(panel, level), _checksums(values), future_weather, versions, context.calendar)
+        if not (likes and likes.calendar.special_days.equals(context.calendar.special_days)):
+            likes = Likes(context.calendar, history.archive())
+        likes.archive.read = reader(history, grid, values)
+        panel = build_panel(history.task, grid, history.segment_ids, values, context, future_weather, likes)
+        return cls(history, grid, Windows(panel, level), _checksums(values), future_weather, versions, context, likes)
 
     def follow(self, history: StoredHistory, origin: pd.Timestamp) -> "tuple[RecentPanel, float]":
         """Returns the panel for `history` and `origin`, and the second from which its inputs differ from this one's.
@@ -64,11 +72,16 @@ class RecentPanel:
                 ).empty
         self.history = history
         same_segments = len(history.segment_ids) == len(earlier.segment_ids)
-        same_inputs = same_segments and _versions(history) == self.context_versions
+        archived_until_s = self.grid.span()[1].timestamp() - GAP.total_seconds() + 2 * DAY_S
+        same_archive = same_segments and changed_s >= archived_until_s
+        same_inputs = same_archive and _versions(history) == self.context_versions
         steps_moved = self.windows.panel.step_at(origin) - history_steps(history.task)
         if same_inputs and not has_new_closures and 0 <= steps_moved <= SPARE // history.step:
+            self.likes.archive.read = reader(history, self.grid, self.windows.panel.values.numpy())
             return self, changed_s
-        anew = self.load(history, origin, self.windows.level, self.future_weather, self)
+        anew = self.load(
+            history, origin, self.windows.level, self.future_weather, self, self.likes if same_archive else None
+        )
         return anew, changed_s if same_inputs else -math.inf
 
     def _take_up_commits(self, history: StoredHistory) -> float:
@@ -110,7 +123,7 @@ class RecentPanel:
 
 
 def _versions(history: StoredHistory) -> tuple[object, ...]:
-    return tuple(table.stamp(max_age_s=1) for table in history.store.context_tables)
+    return history.known_at, *(table.stamp(max_age_s=1) for table in history.store.context_tables)
 
 
 def _checksums(values: NDArray[np.float32]) -> NDArray[np.int64]:

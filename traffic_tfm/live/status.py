@@ -19,6 +19,8 @@ def status(workspace: Workspace) -> pd.DataFrame:
         scores = Accuracy.of(workspace, task).overall()
         last = workspace.store.readings.newest(task.measure)
         feed_age_s = max((clock.now() - last).total_seconds() - workspace.config.step, 0) if len(readings) else None
+        is_forecast = len(workspace.store.readings.summary(task.measure, longest_s=task.step_s)) > 0
+        sensors = workspace.sensors(task) if is_forecast else None
         rows.append(
             {
                 "task": task.name,
@@ -32,7 +34,9 @@ def status(workspace: Workspace) -> pd.DataFrame:
                 "model_version": workspace.serving(task).card().get("version"),
                 "forecast_origin": run.origin if run else pd.NaT,
                 "stale": run.is_stale(task.step_s) if run else None,
+                "bad_sensor_share": sensors and sensors.bad_share,
             }
+            | {f"sensors_{state}": count for state, count in (sensors.counts if sensors else {}).items()}
             | {name: scores.get(name) for name in LIVE_SCORES}
         )
     return pd.DataFrame(rows).set_index("task")
@@ -62,5 +66,5 @@ def report_to_mlflow(workspace: Workspace) -> None:
         for job, count in workspace.store.jobs.health()["failures"].items()
     }
     for name, row in status(workspace).iterrows():
-        metrics = row[["feed_age_s", *LIVE_SCORES]].dropna().astype(float).to_dict()
+        metrics = row[["feed_age_s", "bad_sensor_share", *LIVE_SCORES]].dropna().astype(float).to_dict()
         workspace.tracker.log_live(str(name), {str(metric): value for metric, value in metrics.items()} | failures)

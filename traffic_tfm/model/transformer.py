@@ -34,7 +34,9 @@ class TrafficTransformer(nn.Module):
         super().__init__()
         self.config = config
         width, patch = config.width, config.patch
-        self.embed_past = nn.ModuleList(nn.Linear(inputs.width("past", config.own), width) for _ in range(ENCODER_TOKENS))
+        self.embed_past = nn.ModuleList(
+            nn.Linear(inputs.width("past", config.own), width) for _ in range(ENCODER_TOKENS)
+        )
         self.embed_static = nn.Linear(inputs.width("static"), width)
         self.embed_calendar = nn.Linear(inputs.width("clock") + patch * len(DAY_FLAGS), width)
         self.embed_ahead = nn.Linear(patch * inputs.width("ahead", config.own), width)

@@ -1,5 +1,6 @@
 """Readings and their context become a panel."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -50,19 +51,19 @@ def load_panel(
     if future_weather is None:
         future_weather = history.has_weather_forecasts(context)
     values = history.values(grid)
-    likes = likes_in(history, context, grid, values)
+    likes = Likes(context.calendar, history.archive(reader(history, grid, values)))
     return build_panel(history.task, grid, history.segment_ids, values, context, future_weather, likes)
 
 
-def likes_in(history: History, context: Context, grid: Grid, values: NDArray[np.float32]) -> Likes:
-    """`values` are the readings on `grid`, which need not be read again."""
+def reader(history: History, grid: Grid, values: NDArray[np.float32]) -> Callable[[Grid], NDArray[np.float32]]:
+    """Reads any steps of `history`. Those on `grid` are taken from `values`."""
 
     def read(steps: Grid) -> NDArray[np.float32]:
-        first = (steps.start_s - grid.start_s) // grid.step_s
-        is_at_hand = 0 <= first <= grid.steps - steps.steps
-        return values[first : first + steps.steps] if is_at_hand else history.values(steps)
+        place = (steps.start_s - grid.start_s) // grid.step_s
+        is_loaded = 0 <= place <= grid.steps - steps.steps
+        return values[place : place + steps.steps] if is_loaded else history.values(steps)
 
-    return Likes(context.calendar, context.zone, read, history.first.tz_convert(context.zone).date())
+    return read
 
 
 def build_panel(
@@ -88,6 +89,7 @@ def build_panel(
     if context.uses_temperature:
         thermometers = Stations.chosen(stations_with(context.weather, "temperature_c"), segment_ids, centres)
         own[TEMPERATURE] = temperature_on_grid(context.weather, thermometers, grid, future_weather)
+    former_row, former_levels = likes.archive.former_levels(as_seconds(grid.times()).astype(np.int64))
     return Panel(
         task=task,
         start_s=grid.start_s,
@@ -98,7 +100,9 @@ def build_panel(
         attributes=torch.tensor(attributes.to_numpy(np.float32)),
         minute_of_day=torch.tensor(local_s % DAY_S // 60),
         weekday=torch.tensor(local.day_of_week.to_numpy(np.int64)),
-        **day_columns(grid, likes, len(segment_ids)),
+        **day_columns(grid, likes),
+        former_row=torch.from_numpy(former_row),
+        former_levels=torch.from_numpy(former_levels),
         earlier=torch.from_numpy(_same_clock_earlier(local_s, lag_days(task))),
         weather=weather,
         works=works_on_grid(context.events, segment_ids, grid, context.has_events),
@@ -112,16 +116,16 @@ def _local_clock(grid: Grid, zone: str) -> tuple[pd.DatetimeIndex, NDArray[np.in
     return local, as_seconds(local).astype(np.int64)
 
 
-def day_columns(grid: Grid, likes: Likes, segment_count: int) -> dict[str, Any]:
+def day_columns(grid: Grid, likes: Likes) -> dict[str, Any]:
     """The fields of a panel that the calendar of `likes` decides."""
-    local, local_s = _local_clock(grid, likes.zone)
+    local, local_s = _local_clock(grid, likes.archive.zone)
     day_of_step = local_s // DAY_S - local_s.min() // DAY_S
     days = likes.calendar.describe(local.min().date(), local.max().date())
     has_like = np.zeros(len(days), bool)
     first_row = np.zeros(len(days), np.int64)
-    ratios = [np.ones((1, segment_count), np.float16)]
+    ratios = [np.ones((1, likes.archive.segment_count), np.float16)]
     places = np.flatnonzero(days["occasion"])
-    for place, occasion in zip(places, likes.of(list(days.index[places]), grid), strict=True):
+    for place, occasion in zip(places, likes.of(list(days.index[places])), strict=True):
         has_like[place] = occasion.has_like
         if occasion.ratio is not None:
             first_row[place] = sum(map(len, ratios))

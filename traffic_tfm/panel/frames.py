@@ -73,7 +73,9 @@ class FrameHistory(History):
 
     def _context(self, start: pd.Timestamp) -> Context:
         weather = self.whole_context.weather
-        return replace(self.whole_context, weather=weather[weather["time"] >= start])
+        return replace(
+            self.whole_context, weather=weather[weather["time"] >= start], uses_temperature=self.config.use_temperature
+        )
 
     def _closures(self, start: pd.Timestamp) -> pd.DataFrame:
         closed = self.readings[self.readings["closed"] == 1] if "closed" in self.readings else self.readings[:0]

@@ -47,7 +47,9 @@ class Grid:
         steps = np.arange(counts.sum()) + np.repeat(start - (counts.cumsum() - counts), counts)
         return rows.iloc[np.repeat(np.arange(len(rows)), counts)].assign(step=steps)
 
-    def spread_by_middle(self, rows: pd.DataFrame, start: NDArray[np.float64], end: NDArray[np.float64]) -> pd.DataFrame:
+    def spread_by_middle(
+        self, rows: pd.DataFrame, start: NDArray[np.float64], end: NDArray[np.float64]
+    ) -> pd.DataFrame:
         """Repeats each row for the steps whose middle it covers. One that is shorter than a step goes to its step."""
         is_short = end - start < 1 - 1e-6
         first = np.where(is_short, np.floor(start), np.ceil(start - 0.5))

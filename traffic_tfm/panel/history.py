@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from traffic_tfm.config import Config
 from traffic_tfm.errors import InputError, TooLargeError
+from traffic_tfm.panel.archive import Archive
 from traffic_tfm.panel.grid import Grid, coarsened
 from traffic_tfm.progress import bar
 from traffic_tfm.task import Task, format_duration
@@ -108,6 +109,11 @@ class History(ABC):
 
     def grid(self, start: pd.Timestamp, stop: pd.Timestamp) -> Grid:
         return Grid(int(start.timestamp()), self.task.step_s, max((stop - start) // self.step, 0))
+
+    def archive(self, read: Callable[[Grid], NDArray[np.float32]] | None = None) -> Archive:
+        zone, start = self.config.timezone, self.floor(self.until)
+        first = self.first.tz_convert(zone).date()
+        return Archive(read or self.values, self.grid(start, start), zone, first, len(self.segment_ids))
 
     @property
     def measures(self) -> list[str]:

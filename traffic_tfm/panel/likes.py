@@ -12,24 +12,17 @@ from functools import lru_cache
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from traffic_tfm.instants import as_seconds
+from traffic_tfm.panel.archive import GAP, Archive, Array
 from traffic_tfm.panel.day_flags import LIKE_SATURDAY, LIKE_SUNDAY, WORKING
 from traffic_tfm.panel.days import Calendar
-from traffic_tfm.panel.grid import Grid
 from traffic_tfm.panel.panel import LOOKBACK_DAYS
-from traffic_tfm.task import DAY_S, HOUR_S, MAX_HORIZON_S
 
-# Only days this long before an occasion are read, so that they are over at every origin that forecasts it.
-GAP = timedelta(seconds=MAX_HORIZON_S, days=2)
 REACH = timedelta(days=3 * 366 + 31)
 MOST_LIKES = 4
 USUAL_DAYS = 3
 OWN_SHARE = 0.7  # of a segment's ratio; the rest is the whole network's
 MOST_APART = 1.5  # a segment whose day lay further from the network's had a fault or works, and takes the network's
-
-Array = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
@@ -40,48 +33,29 @@ class Occasion:
 
 @dataclass
 class Likes:
-    """Remembers its answers, so it holds only while the segments, the calendar and the older readings stay the same."""
+    """It remembers its answers, so it holds only as long as its archive does."""
 
     calendar: Calendar
-    zone: str
-    read: Callable[[Grid], Array]  # any steps of the readings' grid
-    first: date  # of the readings
-    days_read: set[date] = field(default_factory=set)
+    archive: Archive
     _known: dict[date, Occasion] = field(default_factory=dict)
 
-    def of(self, occasions: list[date], grid: Grid) -> list[Occasion]:
-        """`occasions` are in order. `grid` gives the step and where steps start."""
+    def of(self, occasions: list[date]) -> list[Occasion]:
+        """`occasions` are in order."""
         if new := [day for day in occasions if day not in self._known]:
-            days = self.calendar.describe(min(max(self.first, new[0] - REACH), new[0]), new[-1])
+            days = self.calendar.describe(min(max(self.archive.first, new[0] - REACH), new[0]), new[-1])
             days["weekday"] = [day.weekday() for day in days.index]
-            readings = lru_cache(4 * USUAL_DAYS)(lambda day: self._readings_of(day, grid))
+            readings = lru_cache(8 * USUAL_DAYS)(self.archive.readings_of)
             with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # means of nothing are NaN
                 self._known |= {day: _occasion(day, days, readings) for day in new}
-        return [self._known[day] for day in occasions]
-
-    def steps_of(self, day: date, grid: Grid) -> Grid:
-        """Covers the local day in any zone, and with any clock change."""
-        noon_s = pd.Timestamp(day).replace(hour=12).tz_localize(self.zone).timestamp()
-        first = int((noon_s - 13 * HOUR_S - grid.start_s) // grid.step_s)
-        return grid.part(first, first + 27 * HOUR_S // grid.step_s)
-
-    def _readings_of(self, day: date, grid: Grid) -> Array:
-        """S, N, by the local clock."""
-        self.days_read.add(day)
-        steps = self.steps_of(day, grid)
-        local_s = as_seconds(steps.times().tz_convert(self.zone).tz_localize(None)) - pd.Timestamp(day).timestamp()
-        is_inside = (local_s >= 0) & (local_s < DAY_S)
-        values = self.read(steps)
-        by_clock = np.full((DAY_S // grid.step_s, values.shape[1]), np.nan, np.float32)
-        by_clock[(local_s[is_inside] // grid.step_s).astype(int)] = values[is_inside]
-        return by_clock
+        self._known = {day: self._known[day] for day in occasions}
+        return list(self._known.values())
 
 
 def _occasion(day: date, days: pd.DataFrame, readings: Callable[[date], Array]) -> Occasion:
     """`days` is the calendar up to `day`, with `weekday`."""
 
     def usual(dates: list[date]) -> Array:
-        return np.asarray(np.nanmedian([readings(each) for each in dates], 0))
+        return _median([readings(each) for each in dates])
 
     own = days.loc[[day]].iloc[0]
     if not _ordinary_days(days, day, own["kind"], own["weekday"]):  # then a window's usual is made of occasions
@@ -112,7 +86,17 @@ def _ordinary_days(days: pd.DataFrame, before: date, kind: int, weekday: int) ->
 
 def _ordinary_days_near(days: pd.DataFrame, day: date, kind: int, weekday: int) -> list[date]:
     """Those before `day`, as a window would take them. At the start of the readings, later ones stand in."""
-    return _ordinary_days(days, day, kind, weekday) or _ordinary_days(days, day + timedelta(LOOKBACK_DAYS), kind, weekday)
+    return _ordinary_days(days, day, kind, weekday) or _ordinary_days(
+        days, day + timedelta(LOOKBACK_DAYS), kind, weekday
+    )
+
+
+def _median(days: list[Array]) -> Array:
+    """S, N: of up to three days, skipping NaN. NumPy's own takes twenty times as long."""
+    stacked = np.stack(days)
+    low, high = np.fmin.reduce(stacked), np.fmax.reduce(stacked)
+    middle = stacked.sum(0) - low - high if len(days) == USUAL_DAYS else np.nan
+    return np.asarray(np.where(np.isnan(middle), (low + high) / 2, middle))
 
 
 def _ratio(read: Array, usual: Array) -> Array:

@@ -44,6 +44,8 @@ class Panel:
     day_flags: Tensor  # T, DAY_FLAGS
     ratio_row: Tensor  # T -> the row of `ratios`; 0 on an ordinary day
     ratios: Tensor  # row, N; how many times its usual a step of an occasion is expected to read. Row 0 holds ones
+    former_row: Tensor  # T -> the row of `former_levels`
+    former_levels: Tensor  # row, N; what a segment read in the year before, or 0
     earlier: Tensor  # T, k -> the step at the same local time k + 1 days before; -1 where there is none
     weather: KnownAhead  # WEATHER_RATES
     works: KnownAhead  # the share of the road taken; 1 is closed

@@ -53,7 +53,9 @@ class Stations:
         return cls(series.ravel(), ranked)
 
 
-def weather_on_grid(weather: pd.DataFrame, stations: Stations, grid: Grid, ahead: bool) -> tuple[KnownAhead, WeatherAhead]:
+def weather_on_grid(
+    weather: pd.DataFrame, stations: Stations, grid: Grid, ahead: bool
+) -> tuple[KnownAhead, WeatherAhead]:
     weather = weather[weather["precipitation_mm"].notna()]
     hours = weather["interval_s"] / HOUR_S
     rates = {

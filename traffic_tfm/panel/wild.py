@@ -14,8 +14,8 @@ import torch
 import torch.nn.functional as F  # noqa: N812
 from torch import Tensor
 
-# By measure: a reading is wild above so many times the peak, plus so many times what is expected at its hour.
-MULTIPLES = {"volume": (1.0, 1.0), "speed": (1.4, 0.0), "occupancy": (3.0, 1.0), "travel_time": (3.0, 1.0)}
+from traffic_tfm.task import WILD_MULTIPLES
+
 RISING_IN_A_JAM = ("occupancy", "travel_time")
 MIN_PAIRS = 12  # fewer may all lie in the night
 
@@ -41,14 +41,14 @@ class Limits:
 
     def above(self, expected: Tensor) -> Tensor:
         """B, steps, N: the highest reading that is not wild. Where `expected` is NaN, the peak stands in."""
-        of_peak, of_expected = MULTIPLES[self.measure]
+        of_peak, of_expected = WILD_MULTIPLES[self.measure]
         expected = torch.where(expected.isnan(), self.peak.nan_to_num(posinf=0), expected)
         return of_peak * torch.maximum(self.peak, expected) + of_expected * expected + self.slack
 
     @property
     def ceiling(self) -> Tensor:
         """B, 1, N: the limit at any hour."""
-        return sum(MULTIPLES[self.measure]) * self.peak + self.slack
+        return sum(WILD_MULTIPLES[self.measure]) * self.peak + self.slack
 
     def of_days(self, days: Tensor) -> tuple[Tensor, Tensor]:
         """Takes readings (B, days, steps, N) of the same hours, and judges the highest by the mean of the others.

@@ -169,10 +169,14 @@ class Windows:
         steps = torch.arange(self.steps, device=panel.values.device)
         # A working day is matched by its weekday, and any other by its kind. So a holiday's weeks are Sundays.
         self._place_in_week = torch.where(panel.day_kind == WORKING, -1 - panel.weekday, panel.day_kind)
-        self._alike = _first_wanted(panel.earlier, self._ordinary(steps, panel.day_kind, panel.earlier >= 0), ALIKE_DAYS)
+        self._alike = _first_wanted(
+            panel.earlier, self._ordinary(steps, panel.day_kind, panel.earlier >= 0), ALIKE_DAYS
+        )
         self._ratios = self._tiled(panel.ratios).contiguous()
         # A like already shows what the day does to traffic, so the model must not allow for that again.
-        is_shown_by_like = panel.day_flags.new_tensor([name in ("holiday", "special_day", "occasion") for name in DAY_FLAGS])
+        is_shown_by_like = panel.day_flags.new_tensor(
+            [name in ("holiday", "special_day", "occasion") for name in DAY_FLAGS]
+        )
         self._day_flags = panel.day_flags & ~(panel.flag("has_like")[:, None] & is_shown_by_like)
 
     def cut(self, origins: Tensor, tiles: Tensor) -> Window:
@@ -277,7 +281,9 @@ class Windows:
         is_over = before & (earlier >= 0)
         alike_days = _first_wanted(earlier, self._ordinary(ahead, self.panel.day_kind, is_over), ALIKE_DAYS)
         alike = self.readings(alike_days.mT, tiles)
-        weekly = self.readings(_first_wanted(earlier, self._ordinary(ahead, self._place_in_week, is_over), WEEKS).mT, tiles)
+        weekly = self.readings(
+            _first_wanted(earlier, self._ordinary(ahead, self._place_in_week, is_over), WEEKS).mT, tiles
+        )
         weeks = self.readings(_first_wanted(earlier[..., 6::7], before[..., 6::7], WEEKS).mT, tiles)
         # The last day says nothing about an occasion, nor an occasion about the next day.
         last = _first_wanted(earlier, before, 1)[..., 0]

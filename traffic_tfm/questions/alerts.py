@@ -13,7 +13,7 @@ from scipy.special import ndtr, ndtri
 from traffic_tfm.display import SHOWN_ROWS, Parts, Result, in_local_time
 from traffic_tfm.errors import InputError
 from traffic_tfm.store.history import StoredHistory
-from traffic_tfm.store.runs import Run, RunInfo
+from traffic_tfm.store.runs import Run, RunInfo, rests_on_bad_feed
 from traffic_tfm.store.tables import literal
 from traffic_tfm.task import CONGESTED_SHARE, MEDIAN, QUANTILE_NAMES, QUANTILES
 
@@ -23,13 +23,13 @@ MAX_PROBABILITY = 0.99  # five quantiles say little about the far tails
 
 Array = NDArray[np.float64]
 
-OUTSIDE_COLUMNS = ["segment_id", "time", "reading", "q05", "q50", "q95", "origin"]
+OUTSIDE_COLUMNS = ["segment_id", "time", "reading", "q05", "q50", "q95", "origin", "degraded"]
 
 
 @dataclass(frozen=True, repr=False)
 class Alerts(Result):
     info: RunInfo
-    ahead: pd.DataFrame  # segment_id, kind, start, peak, probability, forecast, usual, limit, degraded
+    ahead: pd.DataFrame  # segment_id, kind, start, peak, probability, forecast, usual, limit, degraded, bad_feed
     outside_interval: pd.DataFrame  # OUTSIDE_COLUMNS, the furthest outside first
     step_s: int
     zone: str
@@ -37,7 +37,8 @@ class Alerts(Result):
     def parts(self) -> Parts:
         parts: list[str | pd.DataFrame] = [self.info.describe(self.step_s, self.zone)]
         for title, rows in (("Ahead", self.ahead), ("Readings now outside their 90% interval", self.outside_interval)):
-            parts.append(f"{title}: {len(rows):,}")
+            doubtful = rows["bad_feed"].sum() if "bad_feed" in rows else 0
+            parts.append(f"{title}: {len(rows):,}" + f", of which {doubtful:,} rest on a bad feed" * bool(doubtful))
             if len(rows):
                 parts.append(in_local_time(rows.head(SHOWN_ROWS), self.zone))
         return parts
@@ -60,7 +61,7 @@ def _outside_interval(history: StoredHistory) -> pd.DataFrame:
     if last.empty:
         return pd.DataFrame(columns=OUTSIDE_COLUMNS)
     readings = pd.Series(history.values(history.grid(stop - history.step, stop))[0], history.segment_ids)
-    rows = runs.rows_at(last, stop - history.step, stop)
+    rows = runs.rows_at(last, stop - history.step, stop, ["q05", "q50", "q95", "degraded"])
     rows = rows.assign(reading=rows["segment_id"].map(readings), origin=last["origin"].iloc[0])[OUTSIDE_COLUMNS]
     numbers = ["reading", "q05", "q50", "q95"]
     rows[numbers] = rows[numbers].astype(float).round(3)
@@ -91,7 +92,7 @@ def forecast_alerts(run: Run, probability: float) -> pd.DataFrame:
     measure = run.info.measure
     shape = (-1, run.steps)
     quantiles = rows[list(QUANTILE_NAMES)].to_numpy().reshape(*shape, len(QUANTILES))
-    usual = run.usual_levels["weekly_profile"].to_numpy().reshape(shape)
+    usual = run.usual_levels["usual"].to_numpy().reshape(shape)
     free_flow_or_busy = run.usual_levels["reference"].to_numpy().reshape(shape)
     closed = run.closed.to_numpy().reshape(shape)
     unreliable = rows["degraded"].str.contains("no_history|suspect_sensor").to_numpy().reshape(shape)
@@ -125,4 +126,6 @@ def forecast_alerts(run: Run, probability: float) -> pd.DataFrame:
         }
         parts.append(pd.DataFrame(columns))
     table = pd.concat(parts)
-    return table.sort_values(["probability", "start", "segment_id"], ascending=[False, True, True], ignore_index=True)
+    table["bad_feed"] = rests_on_bad_feed(table["degraded"]) & (table["kind"] != "closed")
+    order = {"bad_feed": True, "probability": False, "start": True, "segment_id": True}  # whether it rises
+    return table.sort_values(list(order), ascending=list(order.values()), ignore_index=True)

@@ -9,7 +9,7 @@ from traffic_tfm.panel.windows import KNOWN, rain_mm_per_h
 
 
 def chart_rows(outlook: Outlook, segment_id: str) -> pd.DataFrame:
-    """By step, before the origin and after it: readings, the weekly profile, rain, works and holidays."""
+    """By step, before the origin and after it: readings, what is usual, rain, works and holidays."""
     windows = outlook.windows
     panel = windows.panel
     request = outlook.request([segment_id])
@@ -20,10 +20,10 @@ def chart_rows(outlook: Outlook, segment_id: str) -> pd.DataFrame:
     origins = request.origins + horizon * torch.arange(-horizons_back, 1)
     steps = (origins[:, None] + torch.arange(horizon)).flatten()
     known = windows.known(request.origins, steps[None], request.tiles)[0, :, place]
-    profile = windows.cut(origins, request.tiles.expand(len(origins))).weekly_profile()
+    usual = windows.cut(origins, request.tiles.expand(len(origins))).usual_ahead()
     columns = {
         "reading": panel.values[steps, panel.tiles[request.tiles[0], place]].where(steps < request.origins, torch.nan),
-        "weekly_profile": profile[..., place].flatten(),
+        "usual": usual[..., place].flatten(),
         "rain_mm_per_h": rain_mm_per_h(known).where(known[:, KNOWN.index("weather_available")] > 0, torch.nan),
         "works": known[:, KNOWN.index("works")],
     }

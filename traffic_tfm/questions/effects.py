@@ -1,7 +1,7 @@
 """Why one forecast is what it is: the model is rerun without each kind of input, and its attention is read out."""
 
 import copy
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -38,12 +38,9 @@ def effects(model: Model, window: Window, without_holidays: Window, place: int) 
         "works": window.without("works", "closed"),
         "neighbours": replace(window, recent=window.recent.where(is_target, as_usual)),
     }
-    stacked = {
-        field.name: torch.cat([getattr(variant, field.name) for variant in variants.values()])
-        for field in fields(Window)
-    }
-    medians = model(Window(**stacked))[:, :, place, MEDIAN]
-    return dict(zip(variants, medians[0] - medians, strict=True)) | {"forecast": medians[0]}
+    variants |= {f"own {name}" if name in variants else name: window.without(name) for name in model.own_inputs}
+    medians = {name: model(variant)[0, :, place, MEDIAN].clamp(0, model.ceiling) for name, variant in variants.items()}
+    return {name: medians["forecast"] - median for name, median in medians.items()} | {"forecast": medians["forecast"]}
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,16 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from traffic_tfm.display import Parts, Result, in_local_time
 from traffic_tfm.errors import UnavailableError
-from traffic_tfm.forecasting.health import reasons_text
+from traffic_tfm.forecasting.degraded import reasons_text
 from traffic_tfm.live.model import LiveOutlook
-from traffic_tfm.panel.windows import BIN_WIDTHS, BINS
+from traffic_tfm.panel.windows import BIN_WIDTHS, BINS, input_of
 from traffic_tfm.progress import say
 from traffic_tfm.questions.effects import attention, effects
 from traffic_tfm.task import format_duration
@@ -19,6 +21,7 @@ from traffic_tfm.workspace import Workspace
 
 NEIGHBOURS_SHOWN = 10
 OPTIONAL_INPUTS = {"weather": ("rain", "snow"), "holiday": ("holidays",), "works": ("works", "closures")}
+OUTDATED_NOTE = "Inputs have changed since the stored forecast, so this explains the one that would be made now."
 ATTENTION_NOTE = "Attention shows where the model looked. It is not a measure of cause."
 
 
@@ -35,9 +38,13 @@ class Explanation(Result):
     history_attention: dict[str, float]
     segment_attention: dict[str, float]  # the largest; the segment itself is among them
     zone: str
+    is_outdated: bool = False  # the stored forecast differs, and could not be made again
+
+    def is_of(self, medians: "pd.Series[float]") -> bool:
+        return bool(np.allclose(self.effects["forecast"], medians, rtol=1e-4, atol=2e-3))
 
     def as_dict(self) -> dict[str, Any]:
-        names = ("segment_id", "task", "unit", "model_version", "degraded", "never_seen")
+        names = ("segment_id", "task", "unit", "model_version", "degraded", "never_seen", "is_outdated")
         return {name: getattr(self, name) for name in names} | {
             "origin": self.origin.isoformat(),
             "times": [time.isoformat() for time in self.effects.index],
@@ -56,6 +63,8 @@ class Explanation(Result):
             f"Segment {self.segment_id}, task {self.task} ({self.unit}): how far each input moved the forecast",
             in_local_time(table, self.zone),
         ]
+        if self.is_outdated:
+            lines.append(OUTDATED_NOTE)
         if self.never_seen:
             lines.append(f"Training never showed {' or '.join(self.never_seen)}, so the model cannot tell that effect.")
         for name, weights in (("history", self.history_attention), ("segments", self.segment_attention)):
@@ -71,7 +80,7 @@ def explain(outlook: LiveOutlook, segment_id: str) -> Explanation:
     request = outlook.request([segment_id])
     place = int(request.wanted[0].nonzero())
     [batch] = outlook.predict(request)
-    no_holidays = outlook.with_calendar(replace(outlook.recent.calendar, with_holidays=False))
+    no_holidays = outlook.with_calendar(replace(outlook.recent.context.calendar, with_occasions=False))
     moved = effects(model, batch.window, no_holidays.windows.cut(request.origins, request.tiles), place)
     times = pd.date_range(outlook.origin, periods=panel.task.horizon, freq=outlook.history.step, name="time")
     over_history, over_segments = {}, {}
@@ -81,6 +90,11 @@ def explain(outlook: LiveOutlook, segment_id: str) -> Explanation:
         largest, places = weights.segments.topk(min(NEIGHBOURS_SHOWN, int((weights.segments > 0).sum())))
         ids = [panel.segment_ids[segment] for segment in panel.tiles[request.tiles[0], places]]
         over_segments = dict(zip(ids, _rounded(largest), strict=True))
+    seen = model.seen | ({"holidays": 1} if model.network and (batch.window.ratio != 1).any() else {})
+    never_seen = [effect for effect, names in OPTIONAL_INPUTS.items() if not any(map(seen.get, names))]
+    untrained = {input_of(channel) for channel in panel.own} - {*model.own_inputs, *moved}
+    moved |= dict.fromkeys(sorted(untrained), torch.zeros(panel.task.horizon))
+    never_seen += sorted(untrained)
     return Explanation(
         segment_id=segment_id,
         task=panel.task.name,
@@ -89,7 +103,7 @@ def explain(outlook: LiveOutlook, segment_id: str) -> Explanation:
         origin=outlook.origin,
         effects=pd.DataFrame({name: _rounded(values) for name, values in moved.items()}, times),
         degraded=[reasons_text(bits) for bits in batch.degraded[0].tolist()],
-        never_seen=[effect for effect, names in OPTIONAL_INPUTS.items() if not any(map(model.seen.get, names))],
+        never_seen=never_seen,
         history_attention=over_history,
         segment_attention=over_segments,
         zone=outlook.history.config.timezone,

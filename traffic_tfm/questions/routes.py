@@ -14,7 +14,7 @@ from traffic_tfm import clock
 from traffic_tfm.display import Parts, Result, in_local_time, local_time
 from traffic_tfm.errors import InputError, NotFoundError
 from traffic_tfm.roads.graph import Point, Roads
-from traffic_tfm.store.runs import Run, RunInfo
+from traffic_tfm.store.runs import Run, RunInfo, rests_on_bad_feed
 
 M_PER_S = {"km/h": 1 / 3.6, "mph": 0.44704, "m/s": 1.0}
 SECONDS = {"s": 1.0, "min": 60.0}
@@ -31,7 +31,7 @@ class NoRouteError(NotFoundError):
 class Trip(Result):
     info: RunInfo
     departure: pd.Timestamp
-    legs: pd.DataFrame  # segment_id, enters, seconds, length_m, degraded
+    legs: pd.DataFrame  # segment_id, enters, seconds, length_m, degraded, bad_feed
     range_s: tuple[float, float]  # an 80% interval
     line: shapely.MultiLineString
     step_s: int
@@ -41,15 +41,22 @@ class Trip(Result):
         unit_s, unit = (60, "min") if self.seconds >= 600 else (1, "s")
         low, high = (seconds / unit_s for seconds in self.range_s)
         duration = f"{self.seconds / unit_s:.0f} {unit} (80% range: {low:.0f} to {high:.0f})"
+        doubt = f"{self.bad_feed_share:.0%} of that time rests on sensors that are faulty or late."
         return [
             self.info.describe(self.step_s, self.zone),
             f"{self.length_m / 1000:.1f} km in {duration}, leaving at {local_time(self.departure, self.zone)}",
+            *([doubt] if self.bad_feed_share else []),
             in_local_time(self.legs.round({"seconds": 0, "length_m": 0}), self.zone),
         ]
 
     @property
     def seconds(self) -> float:
         return float(self.legs["seconds"].sum())
+
+    @property
+    def bad_feed_share(self) -> float:
+        """Of the travel time."""
+        return float(self.legs["seconds"][self.legs["bad_feed"]].sum()) / self.seconds if self.seconds else 0.0
 
     @property
     def length_m(self) -> float:
@@ -187,6 +194,7 @@ class Router:
         gaps = np.diff(ranges, axis=1)
         below, above = np.sqrt(self.correlation * gaps.sum(0) ** 2 + (1 - self.correlation) * (gaps**2).sum(0))
         table = pd.DataFrame(legs, columns=["segment_id", "enters", "seconds", "length_m", "degraded"])
+        table["bad_feed"] = rests_on_bad_feed(table["degraded"])
         range_s = now - departure_s - below, now - departure_s + above
         return Trip(self._info, departure, table, range_s, self.roads.line(parts), self._step_s, self._zone)
 

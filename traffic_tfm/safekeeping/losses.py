@@ -22,6 +22,7 @@ LOSSES = {
     "posted_events": "events that were posted. Post them again",
     "events": "any past events that the files no longer list",
     "segments": "any segments that the files no longer list",
+    "inputs": "any past inputs that the files no longer list",
     "weather": "any weather that is in no file. `traffic-tfm weather` fetches Open-Meteo's again",
     "rejected": "the rejected rows of requests, and of files that were moved away",
     "receipts": "idempotency keys, so a request that is repeated counts as a new one",

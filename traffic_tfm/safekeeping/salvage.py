@@ -12,7 +12,7 @@ from traffic_tfm.store.folders import Folder
 from traffic_tfm.store.inventory import LOG
 
 # A file that these tables no longer list holds outdated rows. In the others, rows only accumulate.
-REWRITTEN = {"segments", "links", "events", "posted_events", "special_days", "lanes", "extents", "scores"}
+REWRITTEN = {"segments", "links", "events", "posted_events", "inputs", "special_days", "lanes", "extents", "scores"}
 # These columns hold the version of the commit that wrote the row.
 VERSION_COLUMNS = {"observations": "sequence", "weather": "sequence", "runs": "number"}
 

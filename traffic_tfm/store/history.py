@@ -19,6 +19,7 @@ from traffic_tfm.task import Task, format_duration
 
 if TYPE_CHECKING:
     from traffic_tfm.panel.context import Context
+    from traffic_tfm.panel.days import Calendar
     from traffic_tfm.panel.panel import Panel
     from traffic_tfm.panel.revisions import Revisions
 
@@ -33,12 +34,20 @@ class StoredHistory(History):
     store: Store
     readings: Readings
     epoch: tuple[int, ...]
+    known_at: pd.Timestamp | None = None  # weather forecasts that were issued later are left out
 
     @classmethod
-    def of(cls, store: Store, config: Config, task: Task, before: "StoredHistory | None" = None) -> "StoredHistory":
-        """`before` comes back as it is if the readings are unchanged."""
+    def of(
+        cls,
+        store: Store,
+        config: Config,
+        task: Task,
+        before: "StoredHistory | None" = None,
+        sequence: int | None = None,
+    ) -> "StoredHistory":
+        """As of the commit `sequence`, by default the newest. `before` comes back if the readings are the same."""
         readings = store.readings
-        sequence = readings.sequence()
+        sequence = readings.sequence() if sequence is None else sequence
         epoch = readings.epoch(sequence)
         if before and (before.sequence, before.epoch) == (sequence, epoch):
             return before
@@ -61,16 +70,21 @@ class StoredHistory(History):
     ) -> NDArray[np.float32]:
         return self.readings.on_grid(measure, ids, grid, self.sequence, self.task.step_s, count)
 
-    def _context(self, start: pd.Timestamp) -> "Context":
-        from traffic_tfm.panel.context import Context  # geopandas and holidays, which alerts and scores do without
-        from traffic_tfm.panel.days import Calendar
+    def calendar(self) -> "Calendar":
+        from traffic_tfm.panel.days import Calendar  # holidays, which alerts and scores do without
 
+        return Calendar(self.config.country, self.store.special_days.read())
+
+    def _context(self, start: pd.Timestamp) -> "Context":
+        from traffic_tfm.panel.context import Context  # geopandas, which alerts and scores do without
+
+        weather = self.store.weather(start)
         return Context(
             zone=self.config.timezone,
-            calendar=Calendar(self.config.country, self.store.special_days.read()),
+            calendar=self.calendar(),
             segments=self.store.geo_segments(),
             links=self.store.links.read(),
-            weather=self.store.weather(start),
+            weather=weather[~(weather["issued"] > self.known_at)] if self.known_at else weather,
             stations=self.store.weather_stations(),
             events=self.store.all_events(),
             has_events=self.config.has_events,

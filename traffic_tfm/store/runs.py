@@ -1,6 +1,7 @@
 """Stored forecast runs. A run's rows are committed first, and it exists once it is listed."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 
@@ -20,7 +21,8 @@ STALE_STEPS = 3
 CLOCK_TOLERANCE = pd.Timedelta(minutes=5)  # how far the clocks of two machines may differ
 RUNNING_WITHIN = pd.Timedelta(days=1)
 # The column `reference` holds the free-flow speed or travel time, or a busy level of the other measures.
-USUAL_LEVELS = ["weekly_profile", "reference"]
+# `usual` allows for holidays and the like, and the weekly profile does not.
+USUAL_LEVELS = ["weekly_profile", "usual", "reference"]
 NUMBERS = [*QUANTILE_NAMES, *USUAL_LEVELS]
 FORECASTS = pa.schema(
     {"run_id": pa.string(), "segment_id": pa.string(), "time": TIME, "degraded": pa.string()}
@@ -49,6 +51,11 @@ class RunInfo:
     data_digest: str
     withdrawals: int  # how many amendments, such as exclusions and withdrawals, the readings had had by then
     live: bool  # made from the present, and not with hindsight or as a trial
+
+    @property
+    def made_from(self) -> tuple[str, str]:
+        """The readings and the model."""
+        return self.data_digest, self.model_version
 
     def age_s(self) -> int:
         """The seconds from the newest reading that the run saw until now."""
@@ -82,6 +89,19 @@ class Run:
     @cached_property
     def closed(self) -> "pd.Series[bool]":
         return self.rows["degraded"].str.contains("closed")
+
+    def has_rows_of(self, other: "Run") -> bool:
+        """Whether it says the same, to the precision in which runs are stored."""
+        texts, numbers = ["segment_id", "time", "degraded"], list(QUANTILE_NAMES)
+        return (
+            len(self.rows) == len(other.rows)
+            and bool((self.rows[texts] == other.rows[texts]).all(axis=None))
+            and np.allclose(self.rows[numbers], other.rows[numbers], rtol=1e-5, atol=2e-3)
+        )
+
+
+def rests_on_bad_feed(degraded: "pd.Series[str]") -> "pd.Series[bool]":
+    return degraded.astype("str").str.contains("stale_input|no_history|suspect_sensor|level_change")
 
 
 def _sql_not_from_the_future() -> str:
@@ -154,14 +174,17 @@ class Runs:
             raise NotFoundError(
                 f"The forecast from {info.origin.isoformat()} has expired. `keep_runs` sets how long runs stay."
             )
+        rows["usual"] = rows["usual"].fillna(rows["weekly_profile"])  # release 0.1.0 stored none
         rows[NUMBERS] = rows[NUMBERS].astype(np.float64).round(3)
         return Run(info, rows.assign(**asdict(info))[FORECAST_COLUMNS], rows[USUAL_LEVELS])
 
-    def rows_at(self, runs: pd.DataFrame, start: pd.Timestamp, stop: pd.Timestamp) -> pd.DataFrame:
+    def rows_at(
+        self, runs: pd.DataFrame, start: pd.Timestamp, stop: pd.Timestamp, columns: Sequence[str] = NUMBERS
+    ) -> pd.DataFrame:
         """The forecasts of `runs` for [start, stop), in no order. `runs` are rows of the table `index`."""
         ids = ", ".join(map(literal, runs["run_id"]))
         result = self.rows.query(
-            f"SELECT run_id, segment_id, time, {', '.join(NUMBERS)} FROM t WHERE day >= '{runs['created'].min():%F}' "
+            f"SELECT run_id, segment_id, time, {', '.join(columns)} FROM t WHERE day >= '{runs['created'].min():%F}' "
             f"AND day <= '{runs['created'].max():%F}' AND run_id IN ({ids}) AND time >= {literal(start)} "
             f"AND time < {literal(stop)}"
         )

@@ -16,7 +16,19 @@ from traffic_tfm.store.readings import Readings
 from traffic_tfm.store.runs import Runs
 from traffic_tfm.store.scores import LiveScores
 from traffic_tfm.store.tables import Table, literal
-from traffic_tfm.tidy import COUNT, EVENTS, INPUTS, LINKS, SEGMENTS, SPECIAL_DAYS, TEXT, TIME, WEATHER, WEATHER_KEY, with_shapes
+from traffic_tfm.tidy import (
+    COUNT,
+    EVENTS,
+    INPUTS,
+    LINKS,
+    SEGMENTS,
+    SPECIAL_DAYS,
+    TEXT,
+    TIME,
+    WEATHER,
+    WEATHER_KEY,
+    with_shapes,
+)
 
 if TYPE_CHECKING:
     import geopandas as gpd

@@ -47,7 +47,13 @@ SETTINGS = {
     "delta.deletedFileRetentionDuration": f"interval {VACUUM_AFTER_H} hours",
 }
 # The types that a column may have if a later format adds it.
-SQL_TYPES = {pa.int32(): "INT", pa.int64(): "BIGINT", pa.float64(): "DOUBLE", pa.string(): "VARCHAR"}
+SQL_TYPES = {
+    pa.float32(): "FLOAT",
+    pa.int32(): "INT",
+    pa.int64(): "BIGINT",
+    pa.float64(): "DOUBLE",
+    pa.string(): "VARCHAR",
+}
 # Given a path, any other mode would write on top of a table that another process has just created.
 NEW_TABLE: dict[str, Any] = {"mode": "error", "description": DESCRIPTION, "configuration": SETTINGS}
 COMMIT_OPTIONS: dict[str, Any] = {

@@ -81,6 +81,14 @@ class Serving:
                 self._loaded_since_ns = since_ns
             return self._model
 
+    def local(self, version: str) -> "Model":
+        """The model of that version, without asking MLflow. Where there is no copy of it, the one that serves."""
+        serving = self.model()
+        copies = [copy.name for copy in self.copies.registered() if version_and_run(copy.name)[0] == version]
+        if version == serving.version or (version.isdigit() and not copies):
+            return serving
+        return self.copies.load(copies[-1]) if copies else serving.as_baseline(version)
+
     def champion(self) -> "Model | None":
         """None while a baseline serves, and where the task has changed so that the old champion cannot forecast it."""
         try:

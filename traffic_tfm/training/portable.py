@@ -35,7 +35,9 @@ def load_sequences(path: Path) -> list[Sequences]:
     items, names = _load(path, SEQUENCES, "traffic-tfm export sequences")
     for panel, *others in items:
         if "ratios" not in panel:
-            panel |= _missing_in_0_1_0(panel, [name.removeprefix("past.day.") for name in columns_of(names, "past.day")])
+            panel |= _missing_in_0_1_0(
+                panel, [name.removeprefix("past.day.") for name in columns_of(names, "past.day")]
+            )
         panel["task"] = Task(**panel["task"])
         panel["weather"], panel["works"] = KnownAhead(**panel["weather"]), KnownAhead(**panel["works"])
         panel["own"] = {name: KnownAhead(**channel) for name, channel in panel["own"].items()}
@@ -51,6 +53,8 @@ def _missing_in_0_1_0(panel: dict[str, Any], flag_names: list[str]) -> dict[str,
         "day_flags": by_name(torch.cat([flags, is_occasion], 1), 1, [*flag_names, "occasion"], list(DAY_FLAGS)),
         "ratio_row": torch.zeros_like(panel["weekday"]),
         "ratios": torch.ones(1, len(panel["segment_ids"])),
+        "former_row": torch.zeros_like(panel["weekday"]),
+        "former_levels": torch.zeros(1, len(panel["segment_ids"])),
         "own": {},
     }
 

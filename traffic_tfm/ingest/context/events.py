@@ -1,23 +1,26 @@
-"""Reads roadworks and closures from a table, a vector file or a WZDx feed."""
+"""Reads roadworks, closures and the user's own kinds of event from a table, a vector file or a WZDx feed."""
 
 import hashlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import geopandas as gpd
 import pandas as pd
 import shapely
 
 from traffic_tfm.config import EventSource
-from traffic_tfm.errors import NeedsSettingError
+from traffic_tfm.errors import InputError, NeedsSettingError, TooLargeError, some
 from traffic_tfm.ingest.context.wzdx import read_wzdx
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats import cells
 from traffic_tfm.ingest.formats.geometry import WGS84, Features, open_features
 from traffic_tfm.ingest.formats.tables import plain
 from traffic_tfm.ingest.formats.time_columns import instant_texts, parse_instants
+from traffic_tfm.roads.reach import within_reach
 from traffic_tfm.roads.snapping import snap
+from traffic_tfm.task import EVERYWHERE
 
 UNKNOWN_IMPACT = 0.3
 IMPACTS = (
@@ -27,6 +30,10 @@ IMPACTS = (
     | dict.fromkeys(("all_lanes_open", "shoulder_closed", "no_closure"), 0.1)
     | dict.fromkeys(("works", "roadworks", "unknown"), UNKNOWN_IMPACT)
 )
+WORDS_FOR_WORKS = {"", "road_works", "work_zone", "construction", *IMPACTS}  # as an event's kind
+DEFAULT_REACH_M, MAX_REACH_M = 2000, 100_000
+MAX_KINDS = 20
+MAX_PLACED = 5_000_000  # events times the segments that they reach
 
 
 def read_events(
@@ -54,9 +61,32 @@ def read_events(
 
 def on_segments(events: gpd.GeoDataFrame, segments: gpd.GeoDataFrame) -> pd.DataFrame:
     """Returns a row for each event and segment. An event that lies on none keeps one row, without a segment."""
-    unplaced = events["segment_id"] == ""
-    snapped = events[unplaced].drop(columns="segment_id").join(snap(events[unplaced], segments).rename("segment_id"))
-    return pd.DataFrame(pd.concat([events[~unplaced], snapped]))
+    own_shapes = segments.set_index("segment_id").geometry.reindex(events["segment_id"]).set_axis(events.index)
+    places = events.geometry.where(events["segment_id"] == "", own_shapes)
+    reaches = (events["reach_m"] > 0) & places.notna()
+    if reaches.sum() * len(segments) > MAX_PLACED and _cells_reached(events[reaches], segments) > MAX_PLACED:
+        raise TooLargeError(f"These events reach over {MAX_PLACED:,} segments in all. Give them a smaller `reach_m`.")
+    unplaced = (events["segment_id"] == "") & ~reaches
+    without_ids = events.drop(columns="segment_id")
+    snapped = without_ids[unplaced].join(snap(events[unplaced], segments).rename("segment_id"))
+    reached = without_ids[reaches].join(within_reach(places[reaches], events["reach_m"][reaches], segments))
+    return pd.DataFrame(pd.concat([events[~unplaced & ~reaches], snapped, reached]))
+
+
+def _cells_reached(events: gpd.GeoDataFrame, segments: gpd.GeoDataFrame) -> float:
+    """An estimate, for segments that are spread evenly."""
+    west, south, east, north = segments.to_crs(segments.estimate_utm_crs()).total_bounds
+    shares = (3 * events["reach_m"] ** 2 / max((east - west) * (north - south), 1)).clip(upper=1)
+    return float(shares.sum()) * len(segments)
+
+
+def check_kinds(*events: pd.DataFrame) -> None:
+    kinds = sorted({kind for rows in events for kind in rows["kind"].dropna().unique()})
+    if len(kinds) > MAX_KINDS:
+        raise InputError(
+            f"The events have {len(kinds):,} kinds ({some(kinds)}), and the limit is {MAX_KINDS}. Each kind is learnt "
+            "apart, so give events that act alike one `kind`, and leave it blank for roadworks."
+        )
 
 
 def _rows(
@@ -66,34 +96,54 @@ def _rows(
     local_zone = source.timezone or zone
     start = [table.column(name, "start") for name in source.start]
     end = [table.column(name, "end") for name in source.end]
-    event_id, impact, direction, announced = (
-        table.optional(getattr(source, name), name) for name in ("event_id", "impact", "direction", "announced")
-    )
+    settings = ("event_id", "impact", "direction", "announced", "kind", "size", "reach_m")
+    optional = [table.optional(getattr(source, name), name) for name in settings]
+    event_id, impact, direction, announced, kind, size, reach_m = optional
     ids = table.optional_columns(source.segment_id, "segment_id")
-    frame, shapes = features.locate([*start, *end, event_id, impact, direction, announced, *ids], source, zone)
+    frame, shapes = features.locate([*start, *end, *optional, *ids], source, zone)
     frame = frame.mask(frame.isin(source.missing))
-    if len(frame) and not (ids or is_wzdx) and shapely.is_missing(shapes).all():
+
+    def text(*columns: str | None) -> "pd.Series[str]":
+        return cells.text(frame, [c for c in columns if c]) if any(columns) else pd.Series("", frame.index, "str")
+
+    kinds = text(kind).map(plain).astype("str")
+    is_works = kinds.isin(WORDS_FOR_WORKS)
+    if is_works.any() and not (ids or is_wzdx) and shapely.is_missing(shapes).all():
         raise NeedsSettingError(
             f"{table.label} does not say where its events are.",
             setting="Set `segment_id`, `geometry`, or `latitude` and `longitude`.",
             change="Give each a `segment_id`, a `geometry`, or a `latitude` and a `longitude`.",
         )
 
-    def text(*columns: str | None) -> "pd.Series[str]":
-        return cells.text(frame, [c for c in columns if c]) if any(columns) else pd.Series("", frame.index, "str")
-
     moments = parse_instants(
         frame, [start, end, announced], local_zone, table.label, source.date_order, source.time_format
     )
     events = pd.DataFrame(dict(zip(("start", "end", "announced"), moments, strict=True)), frame.index)
-    events["end"] = _including_last_day(events["end"], instant_texts(frame, end), local_zone)
+    events["end"] = including_last_day(events["end"], instant_texts(frame, end), local_zone)
     events["segment_id"] = text(*ids)
     events["direction"] = text(direction)
     events["geometry"] = pd.Series(shapes, frame.index, object)
-    events["impact"] = [_impact(cell, source, f"{table.label}, row {row}") for row, cell in text(impact).items()]
+    # A kind that is a word such as `closure` says the impact too. Other kinds take no road unless they say so.
+    impacts = text(impact).mask((text(impact) == "") & kinds.isin(IMPACTS), kinds)
+    impacts = impacts.mask(impacts.str.lower().isin(cells.BLANKS) & ~is_works, "0")
+    events["impact"] = [_impact(cell, source, f"{table.label}, row {row}") for row, cell in impacts.items()]
+    events["kind"] = kinds.mask(is_works)
+    events["size"] = pd.Series(_amounts(frame[~is_works], size, source, table.label, 1e15), frame.index[~is_works])
+    events["reach_m"] = _amounts(frame, reach_m, source, table.label, MAX_REACH_M)
+    has_place = events["segment_id"].ne("") | events["geometry"].notna()
+    events.loc[~is_works & events["geometry"].notna() & events["reach_m"].isna(), "reach_m"] = DEFAULT_REACH_M
+    if (everywhere := ~is_works & ~has_place).any():
+        events.loc[everywhere, "segment_id"] = EVERYWHERE
+        findings.note(f"{table.label}: {everywhere.sum():,} events name no place, so they count for the whole network.")
+    if (takes_every_road := (events["segment_id"] == EVERYWHERE) & (events["impact"] > 0)).any():
+        raise InputError(
+            f"{table.label}, row {takes_every_road.idxmax()}: an event for the whole network cannot take a share of "
+            "the road. Give it a `kind`, such as strike, and no `impact`."
+        )
 
     # An event without an id is named by its content, so that it keeps that name in the next version of the file.
-    content = zip(events["segment_id"], events["start"], shapes, events["direction"], events["impact"], strict=True)
+    what = events["kind"].astype(object).fillna(events["impact"])
+    content = zip(events["segment_id"], events["start"], shapes, events["direction"], what, strict=True)
     digests = [hashlib.sha256(" ".join(map(str, row)).encode()).hexdigest()[:16] for row in content]
     events["event_id"] = text(event_id).replace("", None).fillna(pd.Series(digests, frame.index, "str"))
 
@@ -103,7 +153,15 @@ def _rows(
     return events.assign(row=frame.index)[~wrong]
 
 
-def _including_last_day(
+def _amounts(frame: pd.DataFrame, column: str | None, source: EventSource, label: str, most: float) -> Any:
+    values = cells.number_column(frame, column, source, label, thousands=True)
+    if (is_wrong := (values < 0) | (values > most)).any():
+        row, value = frame.index[is_wrong.argmax()], values[is_wrong.argmax()]
+        raise InputError(f"{label}, row {row}, column {column!r}: {value:g} does not lie from 0 to {most:,.0f}.")
+    return values
+
+
+def including_last_day(
     ends: "pd.Series[pd.Timestamp]", texts: "pd.Series[str]", zone: str
 ) -> "pd.Series[pd.Timestamp]":
     """Moves each end whose text is a date without a clock to the following midnight."""

@@ -1,4 +1,4 @@
-"""The part of an ingest that is not readings: segments, links, calendars, weather and events."""
+"""The part of an ingest that is not readings: segments, links, calendars, weather, events and inputs."""
 
 import glob
 from collections.abc import Sequence
@@ -10,8 +10,10 @@ import geopandas as gpd
 import pandas as pd
 
 from traffic_tfm.config import Source
+from traffic_tfm.errors import some
 from traffic_tfm.ingest.context.calendars import CALENDARS, read_special_days
-from traffic_tfm.ingest.context.events import on_segments, read_events
+from traffic_tfm.ingest.context.events import check_kinds, on_segments, read_events
+from traffic_tfm.ingest.context.inputs import check_columns, continued, read_inputs
 from traffic_tfm.ingest.context.segments import read_links, read_segments
 from traffic_tfm.ingest.context.weather import read_weather
 from traffic_tfm.ingest.files_read import FilesRead
@@ -24,6 +26,7 @@ from traffic_tfm.ingest.unfinished import still_being_written
 from traffic_tfm.roads.links import find_links
 from traffic_tfm.store.digests import digest_of
 from traffic_tfm.store.tables import Table
+from traffic_tfm.task import EVERYWHERE
 from traffic_tfm.tidy import WEATHER_KEY, with_shapes
 from traffic_tfm.workspace import Workspace
 
@@ -38,6 +41,7 @@ class ContextUpdate:
     special_days: pd.DataFrame | None = None
     weather: pd.DataFrame | None = None
     events: pd.DataFrame | None = None
+    inputs: pd.DataFrame | None = None
 
     @classmethod
     def read(cls, workspace: Workspace, files_read: FilesRead, findings: Findings, is_feed: bool) -> "ContextUpdate":
@@ -61,7 +65,7 @@ class ContextUpdate:
                 fingerprints[kind] = fingerprint, parts
             return kind in fingerprints
 
-        segments = links = special_days = weather = events = None
+        segments = links = special_days = weather = events = inputs = None
         if changed("network", [*config.segments, *config.links]):
             listed = [read_segments(paths(source, LOCATED), source, zone, findings) for source in config.segments]
             segments = _merged_segments(store.segments, listed)
@@ -81,7 +85,12 @@ class ContextUpdate:
             network = store.geo_segments() if segments is None else with_shapes(segments)
             placed = [store.events.conform(on_segments(rows, network)) for rows in unplaced]
             events = pd.concat([store.events.empty(), *placed], ignore_index=True)
-        return cls(fingerprints, segments, links, special_days, weather, events)
+            check_kinds(events, store.posted_events.read())
+        if (config.inputs or store.inputs.version() >= 0) and changed("inputs", config.inputs):
+            columns = [read_inputs(paths(source), source, zone, findings) for source in config.inputs]
+            inputs = pd.concat([store.inputs.empty(), *columns], ignore_index=True)
+            check_columns(inputs)
+        return cls(fingerprints, segments, links, special_days, weather, events, inputs)
 
     def store_before_readings(self, workspace: Workspace) -> None:
         """Stores the segments, links and special days."""
@@ -93,7 +102,7 @@ class ContextUpdate:
             workspace.store.special_days.replace(self.special_days)
 
     def store_after_readings(self, workspace: Workspace, files_read: FilesRead, findings: Findings) -> None:
-        """Stores the weather and the events, which depend on where the readings end. Records all parts as read."""
+        """Stores the weather, events and inputs, which depend on where the readings end. Records all parts as read."""
         store = workspace.store
         if self.weather is not None:
             store.add_weather(self.weather)
@@ -106,6 +115,12 @@ class ContextUpdate:
                 now = store.readings.newest() + pd.Timedelta(seconds=workspace.config.step)
                 stored = stored if workspace.config.events else store.events.empty()
                 store.events.replace(_merged_events(stored, self.events, now))
+        if self.inputs is not None:
+            stored = store.inputs.read()
+            store.inputs.replace(continued(stored[stored["name"].isin(self.inputs["name"].unique())], self.inputs))
+            named = pd.Index(self.inputs["segment_id"].unique()).drop(EVERYWHERE, errors="ignore")
+            if len(unknown := named.difference(store.readings.summary().index)):
+                findings.note(f"Inputs name {len(unknown):,} segments that have no readings: {some(unknown)}.")
         for kind, (fingerprint, paths) in self.fingerprints.items():
             files_read.record(kind, fingerprint, paths)
 

@@ -19,6 +19,8 @@ from traffic_tfm.ingest.proposal.stamps import CLOCK, propose_time, propose_time
 
 LENGTH_UNITS = {"m": "m", "meters": "m", "metres": "m", "km": "km", "miles": "mi", "mi": "mi", "ft": "ft", "feet": "ft"}
 WKT_OR_GEOJSON = r"(?is)(SRID=\d+;)?(multi)?(point|linestring)\b.*|\{.*coordinates.*"
+SWITCH = "(?i)true|false|yes|no|[01]"
+SIZE_NAMES = "attendance|visitors|spectators|people|crowd|besucher|zuschauer"
 COORDINATE_PAIR = r"[(\[]?-?\d+\.\d+, ?-?\d+\.\d+[)\]]?"
 
 
@@ -179,15 +181,37 @@ def propose_events(block: Block, sample: Sample, is_table: bool) -> None:
     _propose_format(block, sample, ["start", "end"])
     for setting in ("direction", "impact"):
         _set_column(block, setting, sample.only_column(setting, exactly=True))
-    if is_table and not sample.table.find("segment_id") and not propose_geometry(block, sample):
+    has_kinds = bool(sample.table.find("kind"))
+    sizes = [column for column in sample.columns if re.fullmatch(SIZE_NAMES, plain(column))]
+    if sizes and not sample.table.find("size"):
+        block.set("size", sizes[0])
+    if (sizes or sample.table.find("size")) and not has_kinds:
+        block.hint("kind", "column", "what each event is, such as match; without it, all are roadworks")
+    if is_table and not sample.table.find("segment_id") and not propose_geometry(block, sample) and not has_kinds:
         block.ask("segment_id", "column", f"where each event is: one of {some(sample.columns, 15)}")
+
+
+def propose_inputs(block: Block, sample: Sample) -> None:
+    if not _set_start_and_end(
+        block, [column for column in sample.dates if plain(column) != "announced"], "time", "end"
+    ):
+        block.ask("time", "column", f"one of {some(sample.dates or sample.columns, 15)}")
+    _propose_format(block, sample, ["time", "end"])
+    ids = [column for column in sample.columns if plain(column) == "segment_id"] or named(sample.columns, "id", True)
+    _set_column(block, "segment_id", next(iter(ids), None))
+    others = [column for column in sample.columns if column not in (*sample.dates, *ids)]
+    usable = [column for column in others if sample.is_number(column) or sample.looks_like(column, SWITCH)]
+    if usable:
+        block.set("columns", usable, "each must be known before the time that it is for")
+    else:
+        block.ask("columns", "column", f"those that hold numbers, of {some(sample.columns, 15)}")
 
 
 def propose_calendar(block: Block, sample: Sample) -> None:
     if not _set_start_and_end(block, sample.dates, "date", "end"):
         block.ask("date", "column", f"one of {some(sample.dates or sample.columns, 15)}")
     _propose_format(block, sample, ["date", "end"])
-    switches = [c for c in sample.columns if sample.looks_like(c, "(?i)true|false|yes|no|[01]")]
+    switches = [c for c in sample.columns if sample.looks_like(c, SWITCH)]
     if len(switches) == 1 and means(switches[0], "holiday", "school"):
         block.set("when", switches[0])
     elif switches:

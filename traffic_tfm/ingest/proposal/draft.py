@@ -269,6 +269,9 @@ class Draft:
             with _reporting(block):
                 if read_wzdx(paths[0]) is None:
                     context.propose_events(block, *_located_sample(block, paths))
+        for block, paths in self._blocks("inputs"):
+            with _reporting(block):
+                context.propose_inputs(block, _table_sample(block, paths))
         for block, paths in self._blocks("calendars", CALENDARS):
             kind = "school" if means(paths[0].name, "school") else "holiday"
             block.set("kind", kind, "holiday, school, special or working")

@@ -1,4 +1,4 @@
-"""Measures how well the stored readings cover each segment and day, and which sensors look dead."""
+"""Measures how well the stored readings cover each segment and day, and on which days they look faulty."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from traffic_tfm.health.faults import Stretch, is_near_zero, is_stuck
+from traffic_tfm.health.wild import wild_days
 from traffic_tfm.prefetch import prefetched
 from traffic_tfm.store.readings import Readings
 from traffic_tfm.task import DAY_S, HOUR_S
@@ -22,17 +24,15 @@ class Coverage:
     since: pd.Timestamp  # earlier readings were not looked at
     days: pd.DatetimeIndex  # UTC
     share: NDArray[np.float32]  # segment, day: of the expected readings
-    suspect: NDArray[np.bool_]  # segment, day: frozen, or far below the segment's own past
-    segments: pd.DataFrame  # by id: first, last, readings, coverage, gaps, longest_gap_h, suspect_days, state
+    suspect: NDArray[np.bool_]  # segment, day: stuck, or near zero
+    wild: pd.DataFrame  # segment_id, day, reading; the newest first
+    segments: pd.DataFrame  # by id: first, last, readings, coverage, gaps, longest_gap_h, suspect_days
 
 
 def measure_coverage(
     readings: Readings, measure: str, step_s: int, changed_from: pd.Timestamp | None
 ) -> Coverage | None:
-    """Returns None if the measure has no readings.
-
-    A segment's `state` is `silent` if it has none in the store's last day, `suspect` if its own last day is, or `ok`.
-    """
+    """Returns None if the measure has no readings."""
     summary = readings.summary(measure)
     if summary.empty:
         return None
@@ -59,11 +59,7 @@ def measure_coverage(
         shown = slice(None) if is_shown.all() else is_shown
         daily.add(segment[shown], seconds[shown] // DAY_S - days[0], values[shown])
 
-    is_judged = daily.count >= DAY_S // step_s / 2  # the days with at least half their readings
-    suspect = is_judged & daily.look_dead(has_whole_past=since <= first)
-    last_judged_day = len(days) - 1 - is_judged[:, ::-1].argmax(1)
-    ends_suspect = suspect[np.arange(len(summary)), last_judged_day]
-    is_silent = last_s - gaps.newest_s >= DAY_S
+    suspect = daily.look_dead(DAY_S // step_s)
     segments = (
         summary[["first", "last"]]
         .clip(upper=last)
@@ -73,12 +69,14 @@ def measure_coverage(
             gaps=gaps.count,
             longest_gap_h=gaps.longest_s / HOUR_S,
             suspect_days=suspect.sum(1),
-            state=np.select([is_silent, ends_suspect], ["silent", "suspect"], "ok"),
         )
     )
     expected = (np.minimum((days + 1) * DAY_S, last_s + step_s) - np.maximum(days * DAY_S, first_s)) / step_s
     share = (daily.count / np.ceil(expected)).astype(np.float32)
-    return Coverage(measure, since, pd.to_datetime(days * DAY_S, unit="s", utc=True), share, suspect, segments)
+    dates = pd.to_datetime(days * DAY_S, unit="s", utc=True)
+    day, segment = (places[::-1] for places in np.nonzero(wild_days(measure, daily.high.T)))
+    wild = pd.DataFrame({"segment_id": summary.index[segment], "day": dates[day], "reading": daily.high[segment, day]})
+    return Coverage(measure, since, dates, share, suspect, wild, segments)
 
 
 class _DailyValues:
@@ -97,15 +95,13 @@ class _DailyValues:
         np.minimum.at(self.low.ravel(), cell, values)
         np.maximum.at(self.high.ravel(), cell, values)
 
-    def look_dead(self, has_whole_past: bool) -> NDArray[np.bool_]:
-        """Marks the days that are frozen, or near zero compared with the segment's earlier days."""
-        count, total, low, high = self.count, self.total, self.low, self.high
+    def look_dead(self, steps_per_day: int) -> NDArray[np.bool_]:
+        """Marks the days that are stuck, or near zero compared with the segment's earlier days."""
+        count, total = self.count, self.total
+        days = Stretch(count / steps_per_day, total / np.maximum(count, 1), self.low, self.high)
         earlier_mean = (total.cumsum(1) - total) / np.maximum(count.cumsum(1) - count, 1)
-        near_zero = (earlier_mean >= 10) & (total < 0.05 * earlier_mean * count)
-        frozen = (low == high) & (high >= 10) & (np.maximum.accumulate(high - low, axis=1) > 0)
-        if not has_whole_past:  # a sensor that died before these days shows one value throughout
-            frozen |= (low.min(1) == high.max(1))[:, None]
-        return np.asarray(near_zero | frozen)
+        has_varied = np.logical_or.accumulate(self.low < self.high, axis=1)
+        return is_near_zero(days, earlier_mean) | is_stuck(days, has_varied)
 
 
 class _Gaps:

@@ -8,6 +8,7 @@ import jinja2
 import numpy as np
 from PIL import Image
 
+from traffic_tfm.health.sensors import Sensors
 from traffic_tfm.ingest.quality.coverage import Coverage
 from traffic_tfm.saving import replacing
 from traffic_tfm.store.tables import Table
@@ -24,6 +25,7 @@ def write_page(
     path: Path,
     lines: list[str],
     coverage: list[Coverage],
+    sensors: dict[str, Sensors],
     not_mappable: list[str],
     rejected: Table,
     description: str | None,
@@ -36,7 +38,7 @@ def write_page(
     page = template.render(
         description=description,
         lines=lines,
-        maps=[_heat_map(measure) for measure in coverage],
+        maps=[_heat_map(measured, sensors.get(measured.measure)) for measured in coverage],
         not_mappable=not_mappable[:SHOWN_SEGMENTS],
         rejected=[] if examples is None else examples.to_pylist(),
     )
@@ -44,9 +46,14 @@ def write_page(
         part.write_text(page, "utf-8")
 
 
-def _heat_map(coverage: Coverage) -> dict[str, object]:
+def _heat_map(coverage: Coverage, sensors: Sensors | None) -> dict[str, object]:
     """The segments that need a look come first."""
-    segments = coverage.segments
+    segments = coverage.segments.assign(state="not forecast", since="")
+    if sensors:
+        since = sensors.rows["since"].dt.tz_convert(sensors.zone).dt.strftime("%Y-%m-%d")
+        segments.update(
+            sensors.rows[["state"]].assign(since=since.mask(sensors.rows["or_earlier"], since + " or earlier"))
+        )
     health = segments["coverage"] - segments["suspect_days"] / len(coverage.days) - (segments["state"] != "ok")
     shown = health.to_numpy().argsort(kind="stable")[:SHOWN_SEGMENTS]
     rows = segments.iloc[shown].reset_index().to_dict("records")
@@ -57,6 +64,7 @@ def _heat_map(coverage: Coverage) -> dict[str, object]:
         "days": coverage.days,
         "rows": rows,
         "segments": len(segments),
+        "wild": coverage.wild.head(SHOWN_ROWS).to_dict("records"),
         "all": _strip(coverage.share.mean(0), False),
     }
 

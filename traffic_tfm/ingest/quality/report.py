@@ -8,6 +8,7 @@ import pandas as pd
 from traffic_tfm.config import Config
 from traffic_tfm.display import Parts, Result, local_time
 from traffic_tfm.errors import InputError, some
+from traffic_tfm.health.sensors import Sensors
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.quality.coverage import Coverage, measure_coverage
 from traffic_tfm.ingest.quality.page import write_page
@@ -17,7 +18,6 @@ from traffic_tfm.workspace import Workspace
 
 SHOWN_FILES = 5
 DRY_DAYS = 300  # this long without precipitation suggests a broken gauge
-DEAD_STATES = {"silent": "silent for a day or more", "suspect": "frozen or near zero on their last day"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +32,7 @@ class IngestReport(Result):
     set_aside: dict[str, str] = field(default_factory=dict)  # the reason for each file that is not read
     errors: list[InputError] = field(default_factory=list)  # what has newly gone wrong
     coverage: list[Coverage] = field(default_factory=list)  # one for each measure that a task forecasts
+    sensors: dict[str, Sensors] = field(default_factory=dict)  # by measure
     not_mappable: list[str] = field(default_factory=list)
     page: Path | None = None
 
@@ -61,10 +62,13 @@ class IngestReport(Result):
             first = segments["first"].min()
             if first < coverage.since:
                 lines.append(f"  Earlier readings, from {first:%Y-%m-%d}, are unchanged and not counted here.")
-            for state, meaning in DEAD_STATES.items():
-                dead = segments.index[segments["state"] == state]
-                if len(dead):
-                    lines.append(f"  Dead sensors, {meaning}: {len(dead):,} ({some(dead)})")
+            if sensors := self.sensors.get(coverage.measure):
+                lines += [f"  {line}" for line in sensors.lines()]
+            if len(wild := coverage.wild):
+                examples = [f"{row.reading:g} on {row.segment_id}, {row.day:%Y-%m-%d}" for row in wild[:3].itertuples()]
+                lines.append(
+                    f"  Days with a wild reading, which forecasts ignore: {len(wild):,} ({'; '.join(examples)})"
+                )
         if self.not_mappable:
             lines.append(
                 f"Without geometry, so forecast but not mappable: {len(self.not_mappable):,} "
@@ -86,7 +90,10 @@ def assess(workspace: Workspace, report: IngestReport) -> IngestReport:
             coverage.append(measured)
         else:
             findings.note(f"There is no {measure} reading, though a task forecasts it.")
-    for task in config.select_tasks():
+    sensors = {}
+    for task in sorted(config.select_tasks(), key=lambda task: task.step_s):
+        if task.measure not in sensors and len(store.readings.summary(task.measure, longest_s=task.step_s)):
+            sensors[task.measure] = workspace.sensors(task, is_exact=True)
         for note in filter(None, [left_out(store.readings, task), _strays(workspace, task.measure)]):
             findings.note(note)
     not_mappable = []
@@ -105,8 +112,8 @@ def assess(workspace: Workspace, report: IngestReport) -> IngestReport:
     if kept > findings.rejected.total():
         findings.note(f"With earlier ingests, {kept:,} rejections are kept. `traffic-tfm export rejected` lists them.")
     page = workspace.folder / "reports" / "ingest.html"
-    report = replace(report, coverage=coverage, not_mappable=not_mappable, page=page)
-    write_page(page, report.lines(), coverage, not_mappable, store.rejected, config.description)
+    report = replace(report, coverage=coverage, sensors=sensors, not_mappable=not_mappable, page=page)
+    write_page(page, report.lines(), coverage, sensors, not_mappable, store.rejected, config.description)
     return report
 
 

@@ -1,0 +1,66 @@
+"""What each optional input gained in a backtest: the model is rerun without it, on the steps where it applies."""
+
+from collections import defaultdict
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from traffic_tfm.forecasting.predict import Batch
+from traffic_tfm.panel.windows import KNOWN, Window, Windows, input_of
+from traffic_tfm.task import MEDIAN, RAIN_MM_PER_H
+
+MOST_RERUN = 40_000  # forecasts, for each input
+# The inputs that every model has: the names under which it records them, and their channels of KNOWN.
+BUILT_IN = {"weather": (("rain", "snow"), KNOWN[:2]), "works": (("works", "closures"), ("works", "closed"))}
+
+
+class Gains:
+    def __init__(self, windows: Windows) -> None:
+        self._windows = windows
+        self._rerun: dict[str, int] = defaultdict(int)
+        self._sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros(3, dtype=torch.float64))
+
+    def add(self, batch: Batch, share_done: float) -> None:
+        """An input that applies often is rerun on an even sample of the batches."""
+        model, window = batch.model, batch.window
+        built_in = {name: left_out for name, (seen, left_out) in BUILT_IN.items() if any(map(model.seen.get, seen))}
+        own = {f"own {name}" if name in BUILT_IN else name: (name,) for name in model.own_inputs}
+        for name, left_out in (built_in | own).items():
+            sums, applies = self._sums[name], batch.rows(_applies(window, left_out))
+            if applies.any() and self._rerun[name] <= MOST_RERUN * share_done:
+                self._rerun[name] += len(applies)
+                actual = self._windows.targets(batch.request.origins, batch.request.tiles, self._windows.steps)
+                without = batch.rows(model(window.without(*left_out))[..., MEDIAN]).clamp(0, model.ceiling)
+                errors = [
+                    (median - batch.rows(actual))[applies].abs() for median in (batch.quantiles[..., MEDIAN], without)
+                ]
+                sums += torch.stack([term.double().nansum() for term in (errors[0].isfinite(), *errors)])
+
+    def table(self) -> pd.DataFrame:
+        """By input: the readings `scored`, the `mae` with it and `without` it, and the share of error it took away."""
+        sums = pd.DataFrame([sums.tolist() for sums in self._sums.values()], columns=["scored", "mae", "without"])
+        table = sums[["mae", "without"]].div(sums["scored"], axis=0).astype(float)
+        table.insert(0, "scored", sums["scored"].astype(int))
+        return table.assign(gain=1 - table["mae"] / table["without"]).set_axis(pd.Index(list(self._sums), name="input"))
+
+
+def _applies(window: Window, names: tuple[str, ...]) -> Tensor:
+    """B, H, N."""
+    if names[0] in KNOWN:
+        return window.known[..., KNOWN.index(names[0])] > (0 if names[0] == "works" else RAIN_MM_PER_H)
+    applies = torch.zeros_like(window.lag_range, dtype=torch.bool)
+    for channel, values in window.own.items():
+        if input_of(channel) in names:
+            applies |= values[:, -applies.shape[1] :].isfinite()
+    return applies
+
+
+def describe(gains: pd.DataFrame) -> list[str]:
+    return [
+        f"{name}: MAE {row['mae']:.3f} with it and {row['without']:.3f} without, a gain of {row['gain']:.1%} "
+        f"on {row['scored']:,.0f} readings where it applied."
+        if row["scored"]
+        else f"{name}: it did not occur, so its gain is unknown."
+        for name, row in gains.iterrows()
+    ]
