@@ -93,7 +93,7 @@ class EncodedRun:
         first = rows[:: self.steps]
         # These two reasons hold for single steps. The page marks a segment if any of its days is unseen.
         degraded = first["degraded"].str.replace(",?(closed|unseen_day)", "", regex=True)
-        is_unseen = rows["degraded"].str.contains("unseen_day").to_numpy().reshape(-1, self.steps).any(1)
+        is_unseen = first["segment_id"].isin(rows["segment_id"][rows["degraded"].str.contains("unseen_day")].unique())
         texts = {
             "ids": first["segment_id"],
             "degraded": degraded.mask(is_unseen, (degraded + ",unseen_day").str.lstrip(",")),

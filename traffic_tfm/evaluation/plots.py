@@ -35,7 +35,7 @@ class NotebookFigure(Figure):
 def forecast_figure(outlook: Outlook, segment_id: str) -> Figure:
     """One segment's forecast and its intervals, among the readings before it and any that followed."""
     history, task, zone = outlook.history, outlook.history.task, outlook.history.config.timezone
-    rows = outlook.rows([segment_id], with_profile=True)
+    rows = outlook.rows([segment_id], with_usual=True)
     steps_before = max(3 * task.horizon, 48)
     grid = history.grid(outlook.origin - steps_before * history.step, outlook.origin + task.horizon * history.step)
     readings = history.values(grid, pd.Index([segment_id]))[:, 0]

@@ -1,4 +1,4 @@
-"""The faults that a sensor can have, and the rules that tell them. Each compares a stretch of readings with its past."""
+"""The faults that a sensor can have, and their rules. Each compares a stretch of readings with its past."""
 
 from enum import IntFlag
 from typing import NamedTuple, Self
@@ -48,7 +48,7 @@ class Stretch(NamedTuple):
 
 def is_stuck(now: Stretch, has_varied: Mask, least: float = BUSY) -> Mask:
     """A value below `least` can repeat by chance."""
-    return (now.share >= ENOUGH) & (now.low == now.high) & (now.high >= least) & has_varied
+    return np.asarray((now.share >= ENOUGH) & (now.low == now.high) & (now.high >= least) & has_varied)
 
 
 def is_near_zero(now: Stretch, usual: Array) -> Mask:

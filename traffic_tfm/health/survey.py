@@ -30,7 +30,7 @@ def survey(history: History, calendar: Calendar, lasts: "pd.Series[pd.Timestamp]
     read, highs = _read_once(archive, grid, kept, task.steps_per_day)
 
     dates = grid.times().tz_convert(history.config.timezone).date
-    is_occasion = calendar.describe(dates[0], dates[-1])["occasion"][dates].to_numpy()
+    is_occasion = calendar.describe(dates[0], dates[-1])["occasion"].reindex(dates).to_numpy()
     _, former_level = archive.former_levels(np.array([int(end.timestamp())]))
     trusted = history.segment_ids.isin(history.config.trusted_segments)
     [faults] = judge(task, np.array([grid.steps]), read, is_occasion, former_level, trusted)

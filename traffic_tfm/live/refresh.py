@@ -17,7 +17,10 @@ MARGIN = pd.Timedelta(days=1)  # around a run's steps, as people come to an even
 
 @contextmanager
 def following_events(workspace: Workspace, cache: Cache) -> Iterator[None]:
-    """If the block changes what a newest run should have known, that run is made again. A failure there is only told."""
+    """If the block changes what a newest run should have known, that run is made again.
+
+    The events are stored by then, so a failure to forecast is only reported.
+    """
     store = workspace.store
     has_runs = store.runs.index.version() >= 0
     events, inputs_version = store.all_events() if has_runs else None, store.inputs.version()

@@ -102,14 +102,14 @@ class Scenario:
             names = [field.name for field in fields(Event)]
             for name in change.keys() - names:
                 raise InputError(f"An event has no {name!r}. {suggest(name, names)}")
-            return Event(**with_times(change) | {"kind": plain(str(change.get("kind") or ""))})
+            return Event(**with_times({**change, "kind": plain(str(change.get("kind") or ""))}))
 
         return cls(
             weather=Weather(**with_times(given["weather"])) if given["weather"] else None,
             holidays=tuple(map(_parse_day, given["holidays"])),
             works=tuple(Works(**with_times(works)) for works in given["works"]),
             events=tuple(map(event, given["events"])),
-            inputs=tuple(Input(**with_times(change) | {"name": plain(change["name"])}) for change in given["inputs"]),
+            inputs=tuple(Input(**with_times({**change, "name": plain(change["name"])})) for change in given["inputs"]),
         )
 
     def check(self, panel: Panel, origin: int, zone: str) -> None:

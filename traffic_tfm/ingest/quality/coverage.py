@@ -98,7 +98,8 @@ class _DailyValues:
     def look_dead(self, steps_per_day: int) -> NDArray[np.bool_]:
         """Marks the days that are stuck, or near zero compared with the segment's earlier days."""
         count, total = self.count, self.total
-        days = Stretch(count / steps_per_day, total / np.maximum(count, 1), self.low, self.high)
+        share, mean = (np.asarray(values, np.float32) for values in (count / steps_per_day, total / count.clip(1)))
+        days = Stretch(share, mean, self.low, self.high)
         earlier_mean = (total.cumsum(1) - total) / np.maximum(count.cumsum(1) - count, 1)
         has_varied = np.logical_or.accumulate(self.low < self.high, axis=1)
         return is_near_zero(days, earlier_mean) | is_stuck(days, has_varied)

@@ -90,7 +90,7 @@ def assess(workspace: Workspace, report: IngestReport) -> IngestReport:
             coverage.append(measured)
         else:
             findings.note(f"There is no {measure} reading, though a task forecasts it.")
-    sensors = {}
+    sensors: dict[str, Sensors] = {}
     for task in sorted(config.select_tasks(), key=lambda task: task.step_s):
         if task.measure not in sensors and len(store.readings.summary(task.measure, longest_s=task.step_s)):
             sensors[task.measure] = workspace.sensors(task, is_exact=True)
