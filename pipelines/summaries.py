@@ -80,12 +80,10 @@ def describe_status(project: Project) -> str:
 
 def _sensors(project: Project, task: str) -> list[str]:
     sensors = project.live.sensors(project.config.task(task))
-    verdict = "; MOST OF THE FEED IS BAD" if sensors.is_mostly_bad else ""
     details = sensors.lines()
     if len(wild := sensors.rows.index[sensors.rows["wild_days"] > 0]):
         details.append(f"With wild readings in the last month: {len(wild):,} ({some(wild)})")
-    heading = f"  sensors   {sensors.counts['ok']:,} of {len(sensors.rows):,} ok{verdict}"
-    return [heading, *(f"            {line}" for line in details)]
+    return [f"  sensors   {sensors.summary}", *(f"            {line}" for line in details)]
 
 
 def _model(version: object) -> str:

@@ -16,7 +16,7 @@ MEANINGS = {
     "near_zero": "Near zero, as if dead or closed",
     "jump": "Jumped to another level",
 }
-STATES = ("ok", *(str(fault.name).lower() for fault in Fault), "finished")
+STATES = (*(str(fault.name).lower() for fault in Fault), "ok", "finished")
 DEAD_STATES = [str(fault.name).lower() for fault in DEAD]
 UNIT_FACTORS = {
     "speed": {"km/h to mph": 1 / 1.609, "mph to km/h": 1.609, "km/h to m/s": 1 / 3.6, "m/s to km/h": 3.6},
@@ -47,8 +47,11 @@ class Sensors(Result):
         return float(is_bad.mean()) if len(rows) else 0.0
 
     @property
-    def is_mostly_bad(self) -> bool:
-        return self.bad_share > MOSTLY
+    def summary(self) -> str:
+        counts = self.counts
+        others = "".join(f", {counts[state]:,} {state}" for state in ("late", "finished") if counts[state])
+        verdict = "; MOST OF THE FEED IS BAD" if self.bad_share > MOSTLY else ""
+        return f"{counts['ok']:,} of {len(self.rows):,} sensors ok{others}{verdict}"
 
     def lines(self) -> list[str]:
         """One for each fault that any sensor has."""
@@ -64,8 +67,11 @@ class Sensors(Result):
 
     def parts(self) -> Parts:
         faulty = self.rows[~self.rows["state"].isin(["ok", "finished"]) | (self.rows["wild_days"] > 0)]
-        heading = f"Task {self.task}: {self.counts['ok']:,} of {len(self.rows):,} sensors are ok."
-        table = [in_local_time(faulty.reset_index().head(SHOWN_ROWS), self.zone)] if len(faulty) else []
+        faulty = faulty.sort_values("state", key=lambda states: states.map(STATES.index), kind="stable")
+        heading = f"Task {self.task}: {self.summary}."
+        shown = in_local_time(faulty.reset_index().head(SHOWN_ROWS), self.zone)
+        shown["since"] = shown["since"].astype("str") + shown.pop("or_earlier").map({True: " or earlier", False: ""}).astype("str")
+        table = [shown.astype({"factor": object}).fillna({"factor": ""})] if len(faulty) else []
         return ["\n".join([heading, *self.lines()]), *table]
 
     def _example(self, segment_id: object, row: "pd.Series[float]") -> str:

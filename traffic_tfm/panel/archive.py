@@ -6,6 +6,7 @@ Axes: S steps of a local day, N segments.
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date, timedelta
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from traffic_tfm.task import DAY_S, HOUR_S, MAX_HORIZON_S
 GAP = timedelta(seconds=MAX_HORIZON_S, days=2)
 PROBE_EVERY_DAYS = 70
 PROBES = 5
+BLOCK_CELLS, MAX_BLOCK_DAYS = 3_000_000, 28
 FIRST_PROBE = date(1970, 1, 7)  # a Wednesday
 
 Array = NDArray[np.float32]
@@ -42,14 +44,26 @@ class Archive:
         first = int((noon_s - 13 * HOUR_S - self.grid.start_s) // self.grid.step_s)
         return self.grid.part(first, first + 27 * HOUR_S // self.grid.step_s)
 
-    def readings_of(self, day: date) -> Array:
+    def by_blocks(self) -> Callable[[date], Array]:
+        """Returns a reader of days (S, N) that lie close together. Each call to `read` costs time, however small."""
+        steps_per_day = DAY_S // self.grid.step_s
+        size = min(max(BLOCK_CELLS // (steps_per_day * self.segment_count), 1), MAX_BLOCK_DAYS)
+
+        @lru_cache(MAX_BLOCK_DAYS // size + 4)
+        def block(number: int) -> tuple[Grid, Array]:
+            first, last = (self.steps_of(date.fromordinal(number * size + day)) for day in (0, size - 1))
+            steps = first.part(0, (last.start_s - first.start_s) // first.step_s + last.steps)
+            return steps, self.read(steps)
+
+        return lambda day: self._by_clock(day, *block(day.toordinal() // size))
+
+    def _by_clock(self, day: date, steps: Grid, values: Array) -> Array:
         """S, N, by the local clock."""
         self.days_read.add(day)
-        steps = self.steps_of(day)
         local_s = as_seconds(steps.times().tz_convert(self.zone).tz_localize(None)) - pd.Timestamp(day).timestamp()
         is_inside = (local_s >= 0) & (local_s < DAY_S)
         by_clock = np.full((DAY_S // steps.step_s, self.segment_count), np.nan, np.float32)
-        by_clock[(local_s[is_inside] // steps.step_s).astype(int)] = self.read(steps)[is_inside]
+        by_clock[(local_s[is_inside] // steps.step_s).astype(int)] = values[is_inside]
         return by_clock
 
     def former_levels(self, times_s: NDArray[np.int64]) -> tuple[NDArray[np.intp], Array]:
@@ -71,7 +85,8 @@ class Archive:
         if day < self.first:
             return np.full(self.segment_count, -1, np.float32)
         if day not in self._means:
-            readings = self.readings_of(day)
+            steps = self.steps_of(day)
+            readings = self._by_clock(day, steps, self.read(steps))
             count = np.isfinite(readings).sum(0)
             self._means[day] = np.where(count > 0, np.nansum(readings, 0) / count.clip(1), -1).astype(np.float32)
         return self._means[day]

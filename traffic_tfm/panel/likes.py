@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date, timedelta
-from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -44,7 +43,7 @@ class Likes:
         if new := [day for day in occasions if day not in self._known]:
             days = self.calendar.describe(min(max(self.archive.first, new[0] - REACH), new[0]), new[-1])
             days["weekday"] = [day.weekday() for day in days.index]
-            readings = lru_cache(8 * USUAL_DAYS)(self.archive.readings_of)
+            readings = self.archive.by_blocks()
             with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # means of nothing are NaN
                 self._known |= {day: _occasion(day, days, readings) for day in new}
         self._known = {day: self._known[day] for day in occasions}
