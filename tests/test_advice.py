@@ -38,7 +38,7 @@ def run_of(medians, closed=(), measure="speed", unit="km/h"):
     rows[list(QUANTILE_NAMES)] = rows[["median"]].to_numpy() * (1 + 0.1 * norm.ppf(QUANTILES))
     rows["degraded"] = np.where(rows["segment_id"].isin(closed), "closed", "")
     info = RunInfo("task", measure, unit, "1", ORIGIN, ORIGIN, ORIGIN, 0, "", 0, True)
-    return Run(info, rows, pd.DataFrame({"weekly_profile": 100.0, "reference": 100.0}, rows.index))
+    return Run(info, rows, pd.DataFrame({"weekly_profile": 100.0, "usual": 100.0, "reference": 100.0}, rows.index))
 
 
 def router(closed=(), **options):

@@ -26,8 +26,10 @@ def days_with(flag, country, first, last, special=None):
         ("holiday", "DE", "2024-05-27", "2024-06-02", []),  # few states keep Corpus Christi
         ("holiday", "NL-Noord", "2024-04-22", "2024-04-28", [27]),
         ("holiday", "nl-noord", "2024-04-22", "2024-04-28", [27]),
-        ("bridge_day", "DE-BE", "2019-05-27", "2019-06-02", [31]),
-        ("year_end", None, "2019-12-20", "2020-01-03", list(range(24, 32))),
+        ("occasion", "DE-BE", "2019-05-27", "2019-06-02", [30, 31]),  # Ascension and its bridge day
+        ("occasion", None, "2019-12-20", "2020-01-07", [*range(24, 32), 1]),
+        ("occasion", "DE-BE", "2019-12-20", "2020-01-07", [*range(23, 32), 1, 2, 3, 4, 5]),
+        ("occasion", "SA", "2019-12-20", "2020-01-07", []),
         ("school_holiday", "DE-BE", "2019-10-05", "2019-10-09", [7, 8, 9]),
         ("rest_day", "CN", "2019-10-11", "2019-10-14", [13]),  # Saturday the 12th made up for the Golden Week
         ("rest_day", "SA", "2019-10-07", "2019-10-13", [11, 12]),

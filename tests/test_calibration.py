@@ -7,8 +7,9 @@ import torch
 
 from tests.making import forecast, make_panel, random_model
 from traffic_tfm.evaluation.evaluate import evaluate
+from traffic_tfm.evaluation.validation import _calibrated
 from traffic_tfm.forecasting.predict import Request
-from traffic_tfm.panel.windows import Windows
+from traffic_tfm.panel.windows import Level, Windows
 
 DAY = 24
 
@@ -62,3 +63,20 @@ def test_the_onset_of_a_jam_is_scored_apart():
     scores = evaluate(model, Windows(panel, model.level), Request.everything(panel, torch.tensor([800])), 812)
     assert scores.by_slice["scored"]["jam_onset", "model"] == 3
     assert scores.mae("persistence", "jam_onset") == 60
+
+
+def test_ranges_follow_the_hour_and_the_size_of_the_road():
+    hours = np.arange(70 * DAY)[:, None] % DAY
+    level = np.repeat([20, 1000], 20) * (1.2 + np.sin(hours * np.pi / 12))
+    values = np.random.default_rng(0).poisson(level * np.random.default_rng(1).lognormal(0, 0.05, level.shape))
+    panel = make_panel(values, zone="UTC", horizon=3)
+    model = replace(profile(panel), calibration=None, level=Level.of(panel.values))
+    span = {"train_end": panel.time(35 * DAY).isoformat(), "validation_end": panel.time(55 * DAY).isoformat()}
+    windows = Windows(panel, model.level)
+    model = _calibrated(replace(model, lineage=replace(model.lineage, **span)), windows)
+    parts = []
+    evaluate(model, windows, Request.everything(panel, torch.arange(55 * DAY, 69 * DAY)), windows.steps, parts.append)
+    rows = pd.concat(parts)
+    is_inside = rows["actual"].between(rows["q10"], rows["q90"])
+    for slices in (rows["time"].dt.hour // 3, rows["segment_id"] < "s0020"):
+        assert is_inside.groupby(slices.to_numpy()).mean().between(0.74, 0.86).all()

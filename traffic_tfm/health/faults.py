@@ -39,11 +39,12 @@ class Stretch(NamedTuple):
 
     @classmethod
     def of(cls, readings: Array) -> Self:
-        """Summarises the last axis but one."""
-        is_read = np.isfinite(readings)
-        count = is_read.sum(-2, np.float32)
-        mean = np.fmax(readings, 0).sum(-2) / np.where(count > 0, count, np.nan)  # `fmax` turns NaN into 0
-        return cls(count / readings.shape[-2], mean, np.fmin.reduce(readings, -2), np.fmax.reduce(readings, -2))
+        """Summarises the last axis but one. The mean leaves out the highest reading, which may be wild."""
+        count = np.isfinite(readings).sum(-2, np.float32)
+        low, high = np.fmin.reduce(readings, -2), np.fmax.reduce(readings, -2)
+        total = np.fmax(readings, 0).sum(-2)  # `fmax` turns NaN into 0
+        mean = np.where(count > 1, (total - high) / np.maximum(count - 1, 1), high)
+        return cls(count / readings.shape[-2], mean, low, high)
 
 
 def is_stuck(now: Stretch, has_varied: Mask, least: float = BUSY) -> Mask:

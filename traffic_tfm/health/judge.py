@@ -53,8 +53,8 @@ def judge(
     has_varied |= (former_level > 0) & ~np.isclose(former_level, day.mean)
     stuck = is_stuck(newest, has_varied, LEAST_STUCK_COUNT if is_count else 1) | is_stuck(day, has_varied)
 
-    usual_day = np.fmax(former_level, _highest(earlier_days))
-    usual_newest = np.fmin.reduce(np.where(earlier_newest.share >= ENOUGH, earlier_newest.mean, np.nan))
+    usual_day = np.fmax(former_level, np.fmax.reduce(_means_of_enough(earlier_days)))
+    usual_newest = np.fmin.reduce(_means_of_enough(earlier_newest))
     has_recovered = newest.mean > usual_day / 2
     near_zero = (is_near_zero(day, usual_day) & ~has_recovered) | (is_near_zero(newest, usual_newest) & is_ordinary)
 
@@ -72,10 +72,8 @@ def _newest(task: Task) -> Steps:
     return np.arange(-NEWEST_COUNTS if task.measure == "volume" else -NEWEST_OTHERS, 0)
 
 
-def _highest(days: Stretch) -> Array:
-    """The highest daily mean that no single reading makes up."""
-    without_highest = (24 * days.share * days.mean - days.high) / np.maximum(24 * days.share - 1, 1)
-    return np.asarray(np.fmax.reduce(np.where(days.share >= ENOUGH, without_highest, np.nan)))
+def _means_of_enough(stretches: Stretch) -> Array:
+    return np.where(stretches.share >= ENOUGH, stretches.mean, np.nan)
 
 
 def _silent_and_late(day: Array, usual_share: Array) -> tuple[Mask, Mask]:
