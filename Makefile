@@ -66,6 +66,9 @@ bench: $(READY) .bench/venv/.installed ## Train and score beside the peers on th
 	.bench/venv/bin/python -m benchmarks.compare $(DATA)
 	$(BIN)/python -m benchmarks.studies $(DATA)
 	$(BIN)/python -m benchmarks.wild $(DATA)/berlin $(DATA)/bay26
+	$(BIN)/python -m benchmarks.ranges $(dir $(wildcard $(DATA)/*/dataset.json))
+	$(BIN)/python -m benchmarks.ranges $(DATA)/berlin --new-year
+	$(BIN)/python -m benchmarks.matches $(DATA)/berlin
 	$(BIN)/python -m benchmarks.advice $(DATA)
 
 bench-speed: $(READY) ## Time every interface, the live cycle and the map on generated data; an hour; needs GNU time and wrk

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from benchmarks.data_sets import DataSet
 from benchmarks.markdown import markdown
-from benchmarks.short_training import trained
+from benchmarks.short_training import SEEDS, trained
 from traffic_tfm import tidy
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Request, predict
@@ -105,8 +105,8 @@ def main() -> None:
     stadium, matches = Stadium.of(data), season(data)
     in_test_span = matches[matches["start"] > data.panel.time(data.spans.validation_end)]
     rows = []
-    for seed in (0, 1):
-        model = trained(stadium.with_matches(matches, matches), data.spans, seed)
+    for seed in SEEDS:
+        model = trained(data, seed, "matches", stadium.with_matches(matches, matches))
         rows.append({"": f"{data.name}, seed {seed}"} | study(model, stadium, matches, in_test_span))
     print(markdown(rows))
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from benchmarks.data_sets import DataSet
 from benchmarks.markdown import markdown
-from benchmarks.short_training import trained
+from benchmarks.short_training import SEEDS, trained
 from traffic_tfm.evaluation.evaluate import score
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Request, predict
@@ -48,9 +48,9 @@ def scored(model: Model, shown: Panel, truth: Panel, start: int, stop: int) -> t
 
 def study(data: DataSet, seed: int, start: int, stop: int) -> dict[str, str]:
     wild, others = made_wild(data.panel)
-    model = trained(data.panel, data.spans, seed)
+    model = trained(data, seed)
     mae, onset, forecasts = scored(model, data.panel, others, start, stop)
-    wild_mae, _, _ = scored(trained(wild, data.spans, seed), wild, others, start, stop)
+    wild_mae, _, _ = scored(trained(data, seed, "wild", wild), wild, others, start, stop)
     *_, steered = scored(model, wild, others, start, stop)
     has_moved = (steered - forecasts).abs() > (forecasts / 2).clamp_min(1)
     return {
@@ -66,7 +66,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", type=Path, nargs="+", help="folders of tidy data sets")
     sets = [DataSet(folder) for folder in parser.parse_args().sets]
-    rows = [study(data, seed, data.spans.validation_end, data.spans.end) for data in sets for seed in (0, 1)]
+    rows = [study(data, seed, data.spans.validation_end, data.spans.end) for data in sets for seed in SEEDS]
     print(markdown(rows))
 
 

@@ -7,7 +7,7 @@ import torch
 
 from tests.making import forecast, make_panel, random_model
 from traffic_tfm.evaluation.evaluate import evaluate
-from traffic_tfm.evaluation.validation import _calibrated
+from traffic_tfm.evaluation.validation import calibrated
 from traffic_tfm.forecasting.predict import Request
 from traffic_tfm.panel.windows import Level, Windows
 
@@ -73,7 +73,7 @@ def test_ranges_follow_the_hour_and_the_size_of_the_road():
     model = replace(profile(panel), calibration=None, level=Level.of(panel.values))
     span = {"train_end": panel.time(35 * DAY).isoformat(), "validation_end": panel.time(55 * DAY).isoformat()}
     windows = Windows(panel, model.level)
-    model = _calibrated(replace(model, lineage=replace(model.lineage, **span)), windows)
+    model = calibrated(replace(model, lineage=replace(model.lineage, **span)), windows)
     parts = []
     evaluate(model, windows, Request.everything(panel, torch.arange(55 * DAY, 69 * DAY)), windows.steps, parts.append)
     rows = pd.concat(parts)

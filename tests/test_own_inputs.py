@@ -48,7 +48,9 @@ def project(learnt, tmp_path, clock):
 
 
 def match(people, **changes):
-    return {"kind": "match", "size": people, "start": "2024-05-01T17:00Z", "end": "2024-05-01T19:00Z"} | STADIUM | changes
+    return (
+        {"kind": "match", "size": people, "start": "2024-05-01T17:00Z", "end": "2024-05-01T19:00Z"} | STADIUM | changes
+    )
 
 
 @pytest.mark.parametrize("people", [20_000, 70_000])

@@ -7,7 +7,7 @@ import torch
 
 from traffic_tfm.evaluation.evaluate import Scores, evaluate
 from traffic_tfm.forecasting.baselines import BASELINES
-from traffic_tfm.forecasting.calibration import Calibration, Errors, conditions
+from traffic_tfm.forecasting.calibration import Calibration, Errors
 from traffic_tfm.forecasting.model import Model, load_network
 from traffic_tfm.forecasting.occasions import is_occasion
 from traffic_tfm.forecasting.predict import Request, predict
@@ -34,12 +34,12 @@ def calibrated_model(fitted: Fitted, lineage: Lineage, unit: str | None, panel: 
     level = Level(fitted.config.level_mean, fitted.config.level_spread)
     windows = Windows(panel, level)
     model = Model("unregistered", lineage, level, unit, load_network(fitted.config, fitted.weights))
-    return _calibrated(model, windows), windows
+    return calibrated(model, windows), windows
 
 
 def best_baseline(model: Model, scores: Scores, windows: Windows) -> Model:
     """The one that did better in the model's validation scores, calibrated to serve in its place."""
-    return _calibrated(model.as_baseline(min(BASELINES, key=scores.mae)), windows)
+    return calibrated(model.as_baseline(min(BASELINES, key=scores.mae)), windows)
 
 
 def validation_steps(panel: Panel, lineage: Lineage) -> tuple[int, int]:
@@ -98,12 +98,13 @@ def _sample(panel: Panel, start: int, stop: int, rows: int) -> Request:
     return Request.everything(panel, origins[panel.readings_per_step[start:stop] > 0], rows)
 
 
-def _calibrated(model: Model, windows: Windows) -> Model:
+def calibrated(model: Model, windows: Windows) -> Model:
     start, stop = validation_steps(windows.panel, model.lineage)
     parts = []
     for batch in predict(model, windows, _sample(windows.panel, start, stop, CALIBRATION_ROWS)):
         actual = windows.targets(batch.request.origins, batch.request.tiles, stop)
         on_ordinary_days = actual.masked_fill(is_occasion(batch.window)[..., None], torch.nan)
-        shown = conditions(batch.window, model.level)
+        shown = model.conditions(batch.window)
         parts.append((batch.uncalibrated, batch.rows(on_ordinary_days), batch.rows(shown)))
-    return replace(model, calibration=Calibration.fit(Errors(*map(torch.cat, zip(*parts, strict=True)))))
+    errors = Errors(*map(torch.cat, zip(*parts, strict=True)))
+    return replace(model, calibration=Calibration.fit(errors, knows_its_skew=model.network is not None))

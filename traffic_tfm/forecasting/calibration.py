@@ -17,8 +17,10 @@ from traffic_tfm.task import MEDIAN, QUANTILES, RAIN_MM_PER_H
 
 MIN_READINGS = 200  # for a lead time to get its own factors; with fewer, all lead times share them
 HALF_TRUSTED = 1000  # with so many readings in a condition, its factor goes half the way to what they ask for
+LEAN_KEPT = 0.3  # of the difference between the factors below the median and those above it
 MOST_FITTED = 400_000  # readings that the conditions are fitted to
-SIZE_EDGES = (0.15, 0.3, 0.6, 1.2)  # of a segment's spread, as a share of the network's
+# A road's size is its mean, as a share of the network's. Speeds differ far less than the other measures do.
+SIZE_EDGES, SPEED_EDGES = (0.05, 0.15, 0.3, 0.6, 1.0, 1.6), (0.6, 0.8, 0.9, 0.97, 1.03, 1.2)
 CONDITION_COUNTS = (24, len(SIZE_EDGES) + 1, 2)  # hours, sizes, and dry or wet
 FIRST_SIZE, DRY, WET = 24, sum(CONDITION_COUNTS) - 2, sum(CONDITION_COUNTS) - 1
 
@@ -31,10 +33,11 @@ class Errors(NamedTuple):
     conditions: Tensor  # R, H, C
 
 
-def conditions(window: Window, level: Level) -> Tensor:
+def conditions(window: Window, level: Level, measure: str) -> Tensor:
     """B, H, N, C: the rows of `Calibration.widening` that apply. Without a weather forecast, present rain lasts."""
     hour = window.minute_of_day[..., None] // 60
-    size = FIRST_SIZE + torch.bucketize(window.spread / level.spread, torch.tensor(SIZE_EDGES))[:, None]
+    edges = level.mean * torch.tensor(SPEED_EDGES if measure == "speed" else SIZE_EDGES)
+    size = FIRST_SIZE + torch.bucketize(window.mean, edges)[:, None]
     is_forecast = window.known[..., KNOWN.index("weather_available")] > 0
     rain = window.known[..., 0].where(is_forecast, window.known_past[:, -1:, :, 0])
     return torch.stack(torch.broadcast_tensors(hour, size, DRY + (rain >= RAIN_MM_PER_H)), -1)
@@ -52,9 +55,12 @@ class Calibration:
         return cls(torch.tensor(by_lead), ones if widening is None else torch.tensor(widening))
 
     @classmethod
-    def fit(cls, errors: Errors) -> Self:
+    def fit(cls, errors: Errors, knows_its_skew: bool) -> Self:
+        """A trained network knows on which side its errors lie. If recent ones lean otherwise, that is mostly chance."""
         scores = conformity(errors.quantiles, errors.actual)
         by_lead = fit_factors(scores)
+        if knows_its_skew:
+            by_lead = (by_lead * by_lead.flip(-1)).sqrt().lerp(by_lead, LEAN_KEPT)
         return cls(by_lead, _fit_widening(scores / by_lead[..., None], errors))
 
     def factors(self, conditions: Tensor) -> Tensor:

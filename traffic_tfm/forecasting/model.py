@@ -12,7 +12,7 @@ from torch import Tensor
 
 from traffic_tfm.errors import DamagedModelError, InputError
 from traffic_tfm.forecasting.baselines import BASELINES
-from traffic_tfm.forecasting.calibration import Calibration
+from traffic_tfm.forecasting.calibration import Calibration, conditions
 from traffic_tfm.model.config import ModelConfig
 from traffic_tfm.model.inputs import input_names
 from traffic_tfm.model.migration import checked_inputs, migrated
@@ -74,6 +74,9 @@ class Model:
     def own_inputs(self) -> dict[str, list[float]]:
         """The user's columns and kinds of event that it was trained with, and the least and the most of each."""
         return self.lineage.own if self.network else {}
+
+    def conditions(self, window: Window) -> Tensor:
+        return conditions(window, self.level, self.lineage.task.measure)
 
     def as_baseline(self, name: str) -> "Model":
         """The baseline of that name for the same task and spans, not yet calibrated."""

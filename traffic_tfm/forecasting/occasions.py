@@ -13,8 +13,8 @@ from traffic_tfm.panel.windows import Window
 from traffic_tfm.task import MEDIAN, QUANTILES
 
 WITH_LIKE = 0.3  # the share that is added, for a model that has never trained on a like
-LIKES_TO_LEARN = 15  # days of training with a like, which halve that share
-WITHOUT_LIKE = 0.4
+LIKES_TO_LEARN = 30  # days of training with a like, after which it needs none
+WITHOUT_LIKE = 0.3
 GUESSED_SHARE = 0.4  # of the guess at how an occasion differs, as the half-width of an 80% range
 UNKNOWN_KIND_SPREADS = 1.0  # the same, for a first Saturday or Sunday
 
@@ -38,7 +38,7 @@ def widened(quantiles: Tensor, model: Model, window: Window, wanted: Tensor) -> 
     is_first_of_kind = _is_of_unseen_kind(model, window)[..., None] & _lacks_its_kind(window)
     if not (is_occasion(window).any() or is_first_of_kind.any()):
         return quantiles
-    with_like = WITH_LIKE * LIKES_TO_LEARN / (LIKES_TO_LEARN + model.lineage.likes_seen)
+    with_like = WITH_LIKE * max(1 - model.lineage.likes_seen / LIKES_TO_LEARN, 0)
     factor = (1 + with_like * window.flag("has_like") + WITHOUT_LIKE * window.flag("occasion"))[..., None]
     guess = (window.usual_ahead() * (1 - 1 / window.ratio)).nan_to_num(0, 0, 0).abs() * window.flag("occasion")[
         ..., None

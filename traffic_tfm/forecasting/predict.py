@@ -13,7 +13,7 @@ from torch import Tensor
 
 from traffic_tfm.errors import NotFoundError, TrafficError, some
 from traffic_tfm.forecasting import degraded, occasions
-from traffic_tfm.forecasting.calibration import calibrate, conditions
+from traffic_tfm.forecasting.calibration import calibrate
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.parallel import parallel_map
 from traffic_tfm.forecasting.recent_errors import RecentErrors
@@ -117,7 +117,7 @@ def predict(
             raise InvalidForecastError(f"Model {model.version} gave forecasts that are not finite. Train it again.")
         quantiles, factors = uncalibrated, torch.ones_like(uncalibrated)
         if is_calibrated:
-            shown, day_of_row = conditions(window, model.level)[pair, :, place], day[pairs][pair]
+            shown, day_of_row = model.conditions(window)[pair, :, place], day[pairs][pair]
             for each in day_of_row.unique():
                 factors[day_of_row == each] = calibrations[each].factors(shown[day_of_row == each])
             quantiles = occasions.widened(calibrate(quantiles, factors), model, window, part.wanted)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from traffic_tfm.forecasting.calibration import WET, Calibration, Errors, conditions
+from traffic_tfm.forecasting.calibration import WET, Calibration, Errors
 from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.parallel import parallel_map
 from traffic_tfm.panel.windows import KNOWN, Windows, replayed_days
@@ -74,7 +74,7 @@ class RecentErrors:
         seen = actual.isfinite()
         share_of_days = len((origins_s[seen.any(1)] // DAY_S).unique()) / len(days)
         trust = share_of_days * (seen.sum(0) / ENOUGH_READINGS).clamp_max(1)
-        recent = Calibration.fit(Errors(quantiles, actual, shown))
+        recent = Calibration.fit(Errors(quantiles, actual, shown), knows_its_skew=self.model.network is not None)
         widening = from_training.widening.lerp(recent.widening, RECENT_SHARE * trust.mean())
         widening[WET] = from_training.widening[WET]  # replays are shown no rain
         return Calibration(from_training.by_lead.lerp(recent.by_lead, trust[:, None]), widening)
@@ -97,6 +97,6 @@ class RecentErrors:
         core = panel.core[tiles]
         window = windows.cut(origins, tiles).without(*(name for name in KNOWN if name != "works_available"))
         quantiles = self.model(window).transpose(1, 2)[core]
-        shown = conditions(window, self.model.level).transpose(1, 2)[core]
+        shown = self.model.conditions(window).transpose(1, 2)[core]
         origins_s = panel.time_s(origins)[:, None].expand_as(core)[core]
         return _Replay(origins_s, quantiles, shown, panel.tiles[tiles][core])

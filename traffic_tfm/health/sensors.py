@@ -70,7 +70,9 @@ class Sensors(Result):
         faulty = faulty.sort_values("state", key=lambda states: states.map(STATES.index), kind="stable")
         heading = f"Task {self.task}: {self.summary}."
         shown = in_local_time(faulty.reset_index().head(SHOWN_ROWS), self.zone)
-        shown["since"] = shown["since"].astype("str") + shown.pop("or_earlier").map({True: " or earlier", False: ""}).astype("str")
+        shown["since"] = shown["since"].astype("str") + shown.pop("or_earlier").map(
+            {True: " or earlier", False: ""}
+        ).astype("str")
         table = [shown.astype({"factor": object}).fillna({"factor": ""})] if len(faulty) else []
         return ["\n".join([heading, *self.lines()]), *table]
 
