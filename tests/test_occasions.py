@@ -1,4 +1,3 @@
-from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -8,8 +7,10 @@ import torch
 
 from tests.making import cut, forecast, make_panel, random_model
 from traffic_tfm import Forecaster
+from traffic_tfm.forecasting.recent_errors import RecentErrors
 from traffic_tfm.panel.build import load_panel
 from traffic_tfm.panel.days import Calendar
+from traffic_tfm.panel.windows import Windows
 from traffic_tfm.tidy import SPECIAL_DAYS, empty
 
 SIZES = np.array([1, 2, 4])
@@ -18,7 +19,7 @@ SIZES = np.array([1, 2, 4])
 def traffic(first, last, shares, zone="Europe/Berlin", weekend=(5, 6)):
     """Generated: 100 an hour on working days, 60 and 40 at the weekend. `shares` multiply the days that they name."""
     times = pd.date_range(first, last, freq="h", tz=zone)
-    level = np.select([times.weekday == weekend[0], times.weekday == weekend[1]], [60, 40], 100)
+    level = np.select([times.day_of_week == weekend[0], times.day_of_week == weekend[1]], [60, 40], 100)
     share = pd.Series(times.strftime("%F")).map(shares).fillna(1).to_numpy()
     return times, (level * share)[:, None] * SIZES
 
@@ -103,24 +104,21 @@ def test_no_like_is_read_from_the_origin_on(horizon):
     pd.testing.assert_frame_equal(*(forecast(model, panel, origin) for panel in panels), check_exact=True)
 
 
-def test_errors_at_the_year_end_do_not_widen_januarys_ranges():
+def test_errors_at_the_year_end_do_not_count_for_calibration():
     times, values = traffic("2019-10-10", "2020-01-20", {})
-    values = np.random.default_rng(0).poisson(np.tile(values, 10)).astype(float)
-    disturbed = values.copy()
-    disturbed[(times >= "2020-01-01") & (times < "2020-01-06")] *= 0.2
-    widths = []
-    for readings in (values, disturbed):
-        panel = make_panel(readings, times[0], country="DE", horizon=3)
-        model = replace(random_model(panel, torch.ones(3, 5)), network=None, version="weekly_profile")
-        rows = forecast(model, panel, times.get_loc("2020-01-07 08:00"))
-        widths.append((rows["q90"] - rows["q10"]).mean())
-    assert widths[1] == pytest.approx(widths[0], rel=0.35)
+    values = np.random.default_rng(0).poisson(np.tile(values, 10))
+    panel = make_panel(values, times[0], country="DE", horizon=3)
+    model = random_model(panel, torch.ones(3, 5))
+    origins = torch.tensor([times.get_loc("2020-01-06 08:00"), times.get_loc("2020-01-14 08:00")])
+    (after_new_year, later), _ = RecentErrors(model).calibrations(Windows(panel, model.level), origins)
+    assert after_new_year.by_lead.eq(1).all()
+    assert not later.by_lead.eq(1).all()
 
 
 def test_a_project_and_its_registered_model_read_the_like_from_beyond_their_weeks(project_of):
     import mlflow
 
-    times, values = traffic("2018-11-01", "2019-12-24 05:00", {"2018-12-24": 0.3})
+    times, values = traffic("2018-11-01", "2019-12-23 23:00", {"2018-12-24": 0.3, "2019-12-23": 0.75})
     rows = pd.DataFrame(np.random.default_rng(0).poisson(values), times.rename("time"), ["a", "b", "c"])
     rows = rows.reset_index().melt("time", var_name="segment_id", value_name="volume")
     project = project_of({"obs.csv": rows}, top='country = "DE"')
@@ -143,7 +141,7 @@ def test_a_project_and_its_registered_model_read_the_like_from_beyond_their_week
 def test_a_first_saturday_is_flagged_and_its_range_widens():
     times = pd.date_range("2024-05-15", "2024-05-18 23:00", freq="15min", tz="Europe/Berlin")
     wave = 2 - np.cos((times.hour.to_numpy() - 2) * np.pi / 12) * 1.8
-    level = (wave * np.where(times.weekday == 5, 30, 50))[:, None] * np.arange(1, 9)
+    level = (wave * np.where(times.day_of_week == 5, 30, 50))[:, None] * np.arange(1, 9)
     rows = pd.DataFrame(np.random.default_rng(0).poisson(level), times.rename("time"))
     rows = rows.reset_index().melt("time", var_name="segment_id", value_name="volume")
     forecaster = Forecaster(horizon="6h").fit(rows[rows["time"] < "2024-05-18"], max_steps=60)

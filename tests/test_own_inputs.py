@@ -87,7 +87,7 @@ def test_a_posted_match_reaches_the_served_forecast_its_explanation_and_the_regi
         return pd.DataFrame(api.get("/v1/forecasts?segment_id=a").json()["forecasts"])["q50"]
 
     before = served()
-    assert api.post("/v1/events", json=[match(50_000, event_id="cup")]).json()["added"] == 1
+    assert api.post("/v1/events", json=[match(50_000, event_id="cup")]).json()["added"] == 2  # one for each segment
     explanation = api.get("/v1/explanations?segment_id=a").json()
     assert (served() - before)[5] == pytest.approx(250, rel=0.25)
     assert explanation["forecast"] == pytest.approx(served().tolist(), abs=0.01)
@@ -121,7 +121,7 @@ def test_an_input_that_training_never_showed_is_said_to_be_unknown(project):
         ({"events": [match(1, kind="mach")]}, InputError, "Did you mean 'match'"),
         ({"events": [match(1, latitude=10)]}, NotFoundError, "reaches no segment"),
         ({"events": [match(-5)]}, InputError, "does not lie from 0"),
-        ({"events": [match(1, people=3)]}, InputError, "no 'people'"),
+        ({"events": [match(1, crowd=3)]}, InputError, "no 'crowd'"),
         ({"inputs": {"toll_eur": float("nan")}}, InputError, "needs a number"),
         ({"inputs": {"fuel": 1}}, InputError, "no input 'fuel'"),
     ],

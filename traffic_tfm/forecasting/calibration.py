@@ -16,7 +16,7 @@ from traffic_tfm.panel.windows import KNOWN, Level, Window
 from traffic_tfm.task import MEDIAN, QUANTILES, RAIN_MM_PER_H
 
 MIN_READINGS = 200  # for a lead time to get its own factors; with fewer, all lead times share them
-HALF_TRUSTED = 1000  # with so many readings in a condition, its factor goes half the way to what they ask for
+HALF_TRUSTED = 100  # with so many readings in a condition, its factor goes half the way to what they ask for
 LEAN_KEPT = 0.3  # of the difference between the factors below the median and those above it
 MOST_FITTED = 400_000  # readings that the conditions are fitted to
 # A road's size is its mean, as a share of the network's. Speeds differ far less than the other measures do.

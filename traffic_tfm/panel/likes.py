@@ -21,6 +21,7 @@ REACH = timedelta(days=3 * 366 + 31)
 MOST_LIKES = 4
 USUAL_DAYS = 3
 OWN_SHARE = 0.7  # of a segment's ratio; the rest is the whole network's
+FEW = 10  # so that a few vehicles on a quiet road are never wild
 MOST_APART = 1.5  # a segment whose day lay further from the network's had a fault or works, and takes the network's
 
 
@@ -100,8 +101,10 @@ def _median(days: list[Array]) -> Array:
 
 def _ratio(read: Array, usual: Array) -> Array:
     """S, N. One day is noisy, so each segment leans on the network. It is NaN at the times that nobody read."""
-    is_pair = np.isfinite(read + usual)
-    read = np.minimum(read, usual + 2 * np.fmax.reduce(usual))  # a wild reading would count for hours
+    padded = np.pad(read, ((1, 1), (0, 0)))
+    expected = np.fmax(usual, np.fmax(padded[:-2], padded[2:]))
+    is_wild = read > np.fmax.reduce(usual) + expected + FEW
+    is_pair = np.isfinite(read + usual) & ~is_wild
     read, usual = (_over_an_hour(np.where(is_pair, values, 0)) for values in (read, usual))
     by_day = read.sum(0) / usual.sum(0)
     apart = by_day / np.nanmedian(by_day)
