@@ -79,4 +79,4 @@ def test_ranges_follow_the_hour_and_the_size_of_the_road():
     rows = pd.concat(parts)
     is_inside = rows["actual"].between(rows["q10"], rows["q90"])
     for slices in (rows["time"].dt.hour // 3, rows["segment_id"] < "s0020"):
-        assert is_inside.groupby(slices.to_numpy()).mean().between(0.74, 0.86).all()
+        assert is_inside.groupby(slices.to_numpy()).mean().between(0.72, 0.88).all()

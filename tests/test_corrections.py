@@ -159,7 +159,7 @@ def test_one_stray_row_moves_no_origin_and_condemns_no_sensor(project_of, way):
 
 def test_one_sensor_that_goes_on_alone_is_no_stray(project_of):
     project = project_of({"obs1.csv": readings(IDS), "obs2.csv": readings(["a"], days=1, end="2024-05-03T00:00Z")})
-    assert "silent for a day or more: 3" in str(project.ingest())
+    assert "Silent for a day or more: 3" in str(project.ingest())
     assert project.workspace.history(project.config.task()).until == pd.Timestamp("2024-05-03T00:00Z")
 
 

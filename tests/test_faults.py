@@ -137,8 +137,8 @@ def test_a_baseline_stands_in_for_a_damaged_model_until_mlflow_is_back(copied, m
 
 def test_a_store_or_model_in_a_later_format_is_refused_and_left_alone(copied):
     card = next(copied.folder.glob("models/speed/1-*/model.json"))
-    card.write_text(json.dumps(json.loads(card.read_text()) | {"format": 2}))
-    with pytest.raises(InputError, match="has format 2, and this release reads 1"):
+    card.write_text(json.dumps(json.loads(card.read_text()) | {"format": 3}))
+    with pytest.raises(InputError, match="has format 3, and this release reads 2"):
         copied.forecast("speed")
     DeltaTable(copied.workspace.store.readings.table.uri).alter.set_table_description("traffic-tfm store, format 3")
     with pytest.raises(InputError, match="Upgrade traffic-tfm"):

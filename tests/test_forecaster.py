@@ -198,21 +198,14 @@ def test_a_saved_forecaster_comes_back_whole_and_overwrites_nobody_elses_files(o
         Forecaster.load(tmp_path / "saved")
 
 
-def test_weights_are_refused_where_the_inputs_have_other_names_or_another_order(of_the_city, tmp_path, monkeypatch):
+def test_weights_are_refused_where_they_do_not_fit_the_inputs_that_they_name(of_the_city, tmp_path):
     of_the_city.save(tmp_path)
     card = json.loads((tmp_path / "model.json").read_text())
     assert "ahead.known.precipitation_mm_per_h" in card["inputs"]
-    for inputs, words in ((card["inputs"][::-1], "other inputs"), ([*card["inputs"], "past.wind"], "past.wind")):
+    for inputs, words in ((card["inputs"][1:], "do not fit"), ([*card["inputs"], "past.known.wind"], "known.wind")):
         (tmp_path / "model.json").write_text(json.dumps(card | {"inputs": inputs}))
-        with pytest.raises(NoModelError, match=words):
+        with pytest.raises(InputError, match=words):
             Forecaster.load(tmp_path)
-
-    del card["inputs"]  # as 0.1.0 wrote it
-    (tmp_path / "model.json").write_text(json.dumps(card))
-    Forecaster.load(tmp_path)
-    monkeypatch.setattr("traffic_tfm.model.inputs.input_names", lambda: ["those of a later release"])
-    with pytest.raises(NoModelError, match="other inputs"):
-        Forecaster.load(tmp_path)
 
 
 def test_a_model_that_loses_to_a_baseline_does_not_forecast():

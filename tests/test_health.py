@@ -34,7 +34,7 @@ def test_each_fault_is_named_and_dated(faulty):
     assert rows["factor"]["doubled"] == pytest.approx(2, abs=0.05)
     assert rows.index[rows["wild_days"] > 0].tolist() == ["wild"]
     assert "Stuck on one value: 1 (stuck since 2024-04-29 02:00)" in report
-    assert "wild reading, which forecasts ignore: 1 (9999 on wild, 2024-04-30)" in report
+    assert "wild reading, which forecasts ignore if it stands alone: 1 (9999 on wild, 2024-04-30)" in report
 
 
 def test_forecasts_status_and_metrics_have_the_reports_verdict(faulty, clock, capsys):

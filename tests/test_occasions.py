@@ -107,7 +107,7 @@ def test_no_like_is_read_from_the_origin_on(horizon):
 def test_errors_at_the_year_end_do_not_count_for_calibration():
     times, values = traffic("2019-10-10", "2020-01-20", {})
     values = np.random.default_rng(0).poisson(np.tile(values, 10))
-    panel = make_panel(values, times[0], country="DE", horizon=3)
+    panel = make_panel(values, times[0], zone="UTC", country="DE", horizon=3)
     model = random_model(panel, torch.ones(3, 5))
     origins = torch.tensor([times.get_loc("2020-01-06 08:00"), times.get_loc("2020-01-14 08:00")])
     (after_new_year, later), _ = RecentErrors(model).calibrations(Windows(panel, model.level), origins)

@@ -101,7 +101,7 @@ def test_a_posted_match_reaches_the_served_forecast_its_explanation_and_the_regi
 
 def test_a_column_that_ends_too_early_is_flagged_and_its_past_is_kept(project):
     count = len(project.workspace.store.inputs.read())
-    (project.folder / "toll.csv").write_text("time,end,Toll (EUR)\n2024-05-01T00:00Z,2024-05-01T14:00Z,1")
+    (project.folder / "toll.csv").write_text("time,end,Toll (EUR)\n2024-05-01T00:00Z,2024-05-01T14:00Z,1\n")
     project.ingest()
     assert set(project.stored_forecast()["degraded"]) == {"input_missing"}
     assert len(project.workspace.store.inputs.read()) == count - 1

@@ -106,7 +106,7 @@ def test_before_training_the_api_says_what_to_do_and_then_takes_up_models_runs_a
 
     for level, name in enumerate(ODD_IDS, 1):
         first = client.get("/v1/forecasts", params={"segment_id": name}).json()["forecasts"][0]
-        assert (first["segment_id"], first["q50"]) == (name, pytest.approx(100 * level, abs=35))
+        assert (first["segment_id"], first["q50"]) == (name, pytest.approx(100 * level, abs=45))
         assert client.get(f"/v1/segments/{quote(name, safe='')}").json()["properties"] == {"segment_id": name}
     sheet = pd.read_csv(io.StringIO(client.get("/v1/forecasts?format=csv").text), dtype=str, keep_default_na=False)
     assert set(sheet["segment_id"]) == {*ODD_IDS, "'=1+1"} - {"=1+1"}

@@ -194,7 +194,7 @@ def test_a_changed_task_asks_for_training_and_a_damaged_model_is_fetched_again(c
         Project(copied.folder).forecast("speed")
     assert Project(copied.folder).status()["model_version"].isna().tolist() == [True, False]
     folder = next(copied.folder.glob("models/volume/1-*"))
-    assert json.loads((folder / "model.json").read_text())["format"] == 1
+    assert json.loads((folder / "model.json").read_text())["format"] == 2
     write(folder, {"weights.safetensors": b"broken"})
     assert set(copied.forecast("volume")["model_version"]) == {"1"}
     assert (folder / "weights.safetensors").stat().st_size > 1000

@@ -135,4 +135,9 @@ class ForecastModule(LightningModule):
             self.log_dict({"validation_loss": loss, "validation_mae": mae}, batch_size=readings)
 
     def _targets(self, batch: Pairs, window: Window, stop: int) -> Tensor:
-        return without_those_above(self._windows.targets(*batch, stop=stop), window.ceiling[:, None])
+        """Wild readings are left out, unless an event may explain them."""
+        targets = self._windows.targets(*batch, stop=stop)
+        ceiling = window.ceiling[:, None].expand_as(targets)
+        for name in filter(is_of_events, window.own):
+            ceiling = ceiling.masked_fill(window.own[name][:, -targets.shape[1] :] > 0, math.inf)
+        return without_those_above(targets, ceiling)

@@ -67,7 +67,7 @@ class IngestReport(Result):
             if len(wild := coverage.wild):
                 examples = [f"{row.reading:g} on {row.segment_id}, {row.day:%Y-%m-%d}" for row in wild[:3].itertuples()]
                 lines.append(
-                    f"  Days with a wild reading, which forecasts ignore: {len(wild):,} ({'; '.join(examples)})"
+                    f"  Days with a wild reading, which forecasts ignore if it stands alone: {len(wild):,} ({'; '.join(examples)})"
                 )
         if self.not_mappable:
             lines.append(
