@@ -56,7 +56,7 @@ class Calibration:
 
     @classmethod
     def fit(cls, errors: Errors, knows_its_skew: bool) -> Self:
-        """A trained network knows on which side its errors lie. If recent ones lean otherwise, that is mostly chance."""
+        """A trained network knows on which side its errors lie. Where they lean otherwise, that is mostly chance."""
         scores = conformity(errors.quantiles, errors.actual)
         by_lead = fit_factors(scores)
         if knows_its_skew:

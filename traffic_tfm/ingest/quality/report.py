@@ -64,11 +64,8 @@ class IngestReport(Result):
                 lines.append(f"  Earlier readings, from {first:%Y-%m-%d}, are unchanged and not counted here.")
             if sensors := self.sensors.get(coverage.measure):
                 lines += [f"  {line}" for line in sensors.lines()]
-            if len(wild := coverage.wild):
-                examples = [f"{row.reading:g} on {row.segment_id}, {row.day:%Y-%m-%d}" for row in wild[:3].itertuples()]
-                lines.append(
-                    f"  Days with a wild reading, which forecasts ignore if it stands alone: {len(wild):,} ({'; '.join(examples)})"
-                )
+            if len(coverage.wild):
+                lines.append(_wild_line(coverage.wild))
         if self.not_mappable:
             lines.append(
                 f"Without geometry, so forecast but not mappable: {len(self.not_mappable):,} "
@@ -78,6 +75,11 @@ class IngestReport(Result):
 
     def parts(self) -> Parts:
         return ["\n".join([*self.lines(), f"Report: {self.page}"] if self.page else self.lines())]
+
+
+def _wild_line(wild: pd.DataFrame) -> str:
+    examples = "; ".join(f"{row.reading:g} on {row.segment_id}, {row.day:%Y-%m-%d}" for row in wild[:3].itertuples())
+    return f"  Days with a wild reading, which forecasts ignore if it stands alone: {len(wild):,} ({examples})"
 
 
 def assess(workspace: Workspace, report: IngestReport) -> IngestReport:
