@@ -25,9 +25,9 @@ def what_if(
     works: Ids = None,
     impact: Annotated[float, Option(help="The share of the road that --works take.")] = 0.5,
     close: Ids = None,
-    event: Annotated[str | None, Option(metavar="KIND[=SIZE]", help="Such as match=50000.")] = None,
-    at: Annotated[str | None, Option(metavar="ID|LON,LAT", help="Of the event; by default the whole network.")] = None,
-    reach: Annotated[float | None, Option(metavar="METRES", help="Of the event, from --at.")] = None,
+    event: Annotated[list[str] | None, Option(metavar="KIND[=SIZE]", help="Such as match=50000. May repeat.")] = None,
+    at: Annotated[str | None, Option(metavar="ID|LON,LAT", help="Of the events; by default the whole network.")] = None,
+    reach: Annotated[float | None, Option(metavar="METRES", help="Of the events, from --at.")] = None,
     own_input: Annotated[
         list[str] | None, Option("--input", metavar="NAME=VALUE", help="An own column, or temperature. May repeat.")
     ] = None,
@@ -49,7 +49,7 @@ def what_if(
         snow=snow,
         holidays=holiday or [],
         works=impacts,
-        events=[_event(event, at, reach)] if event else [],
+        events=[_event(text, at, reach) for text in event or []],
         inputs=dict(map(_name_and_number, own_input or [])),
         start=start,
         end=end,

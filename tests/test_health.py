@@ -103,3 +103,11 @@ def test_in_the_third_week_of_a_gap_a_segment_keeps_its_own_scale():
     values[-20 * 24 :, 0] = np.nan
     window = cut(make_panel(values, "2024-02-01T00:00Z"), 44 * 24)
     assert window.mean[0, 0].item() == pytest.approx(1000, rel=0.02)
+
+
+def test_a_measure_that_stops_while_another_goes_on_is_silent(project_of):
+    rows = readings(days=20)
+    rows["speed"] = (50 + rows["volume"] % 9).where(rows["time"] < END - pd.Timedelta(days=5))
+    project = project_of({"obs.csv": rows}, measure="speed")
+    project.ingest()
+    assert set(project.sensors().rows["state"]) == {"silent"}

@@ -6,8 +6,9 @@ import pytest
 from fastapi.testclient import TestClient
 from traffic_tfm.service.app import create_app
 
-from tests.making import KEY, cli, cut, make_panel, make_project, noise, readings
+from tests.making import KEY, cli, cut, make_panel, make_project, noise, readings, with_settings
 from traffic_tfm import Forecaster, InputError, NotFoundError, Project, tidy
+from traffic_tfm.panel.build import load_panel
 
 END = pd.Timestamp("2024-05-01T12:00Z")
 SITES = pd.DataFrame({"segment_id": list("abcd"), "latitude": [52.5, 52.505, 52.55, 52.6], "longitude": 13.4})
@@ -120,7 +121,7 @@ def test_an_input_that_training_never_showed_is_said_to_be_unknown(project):
     [
         ({"events": [match(1, kind="mach")]}, InputError, "Did you mean 'match'"),
         ({"events": [match(1, latitude=10)]}, NotFoundError, "reaches no segment"),
-        ({"events": [match(-5)]}, InputError, "does not lie from 0"),
+        ({"events": [match(-5)]}, InputError, "needs a number from 0"),
         ({"events": [match(1, crowd=3)]}, InputError, "no 'crowd'"),
         ({"inputs": {"toll_eur": float("nan")}}, InputError, "needs a number"),
         ({"inputs": {"fuel": 1}}, InputError, "no input 'fuel'"),
@@ -142,6 +143,7 @@ def test_a_forecaster_takes_events_inputs_and_temperature_and_keeps_them(tmp_pat
     pd.testing.assert_frame_equal(Forecaster.load(tmp_path).predict(), forecaster.predict())
     free, dear = (forecaster.predict(inputs=toll.tail(2).assign(**{"Toll (EUR)": each})) for each in (0, 3))
     assert dear["q50"].sum() < free["q50"].sum()
+    pd.testing.assert_frame_equal(forecaster.predict(inputs=toll.head(1)), forecaster.predict())
 
 
 def test_events_add_up_and_count_only_from_their_announcement():
@@ -198,3 +200,63 @@ def test_too_many_kinds_are_refused(project_of):
     with pytest.raises(InputError, match="21 kinds"):
         project.ingest(events=events)
     assert project.workspace.store.all_events().empty
+
+
+def stored_events(project_of, content):
+    files = {"obs.csv": readings(tuple("abcd")), "sites.csv": SITES, "events.csv": content}
+    project = project_of(files, more=BLOCKS.partition("[[inputs]]")[0])
+    project.ingest()
+    return project.workspace.store.all_events()
+
+
+@pytest.mark.parametrize("kind", ["marathon", "resurfacing"])
+def test_an_event_that_closes_a_road_does_not_close_those_around_it(project_of, kind):
+    rows = stored_events(project_of, f"kind,impact,start,end,latitude,longitude\n{kind},closed,2024-04-28,,52.5,13.4")
+    assert rows[["segment_id", "impact"]].to_numpy().tolist() == [["a", 1]]
+
+
+def test_two_events_that_start_together_both_count_and_size_0_cancels_a_closure(project_of):
+    lines = ["match,6,2024-04-28,,,", "match,2,2024-04-28,,,", "run,0,2024-04-29,,a,1"]
+    rows = stored_events(project_of, "\n".join(["kind,size,start,end,segment_id,impact", *lines]))
+    assert (sorted(rows["size"]), rows["impact"].max()) == ([0, 2, 6], 0)
+
+
+def test_an_accident_that_is_reported_afterwards_was_not_known_before(project_of):
+    project = project_of({"obs.csv": readings()})
+    project.ingest()
+    events = pd.DataFrame({"kind": ["accident", "match"], "impact": [1, None], "segment_id": "a"})
+    project.ingest(events=events.assign(start="2024-04-28 08:00", end="2024-04-28 12:00"))
+    announced = project.workspace.store.all_events().set_index("kind")["announced"]
+    assert announced.isna().to_dict() == {"accident": False, "match": True}
+
+
+def test_the_readings_themselves_are_no_input(tmp_path):
+    readings().rename(columns={"volume": "count"}).assign(toll=1).to_csv(tmp_path / "r.csv", index=False)
+    project = Project.init(tmp_path / "p", tmp_path / "r.csv", inputs=tmp_path / "r.csv", timezone="UTC")
+    assert project.config.inputs[0].columns == ["toll"]
+    with pytest.raises(InputError, match="'count' holds readings"):
+        with_settings(project, '["toll"]', '["toll", "count"]').ingest()
+
+
+def test_a_deleted_row_of_inputs_goes_and_an_export_reads_back(project_of):
+    network = "time,end,segment_id,toll\n2024-04-28,,,1\n2024-04-29,,,2\n2024-04-30,,,3\n"
+    files = {"obs.csv": readings(), "toll.csv": network + "2024-04-28,2024-04-29,a,9\n"}
+    project = project_of(files, more='[[inputs]]\npaths = "toll.csv"', zone="UTC")
+    project.ingest()
+    stored = project.workspace.store.inputs.read()
+    window = cut(load_panel(project.workspace.history(project.config.task())), "2024-04-29T08:00Z")
+    assert window.own["toll"][0, -1].tolist() == [9, 2]
+    project.export("inputs", project.folder / "toll.csv")
+    project.ingest()
+    pd.testing.assert_frame_equal(project.workspace.store.inputs.read(), stored)
+    (project.folder / "toll.csv").write_text(network)
+    project.ingest()
+    assert project.workspace.store.inputs.read()["value"].tolist() == [1, 2, 3]
+
+
+def test_a_value_holds_until_its_change_is_announced(project_of):
+    toll = "time,toll,announced\n2024-04-22,2,\n2024-04-29 12:00,5,2024-04-29 11:00\n"
+    project = project_of({"obs.csv": readings(), "toll.csv": toll}, more='[[inputs]]\npaths = "toll.csv"', zone="UTC")
+    project.ingest()
+    panel = load_panel(project.workspace.history(project.config.task()))
+    assert [cut(panel, f"2024-04-29T{hour}:00Z").own["toll"][0, -1, 0].item() for hour in (10, 11)] == [2, 5]

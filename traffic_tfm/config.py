@@ -410,6 +410,12 @@ class Config(Settings):
     def has_events(self) -> bool:
         return bool(self.events) or any(source.status for source in self.observations)
 
+    @property
+    def reading_columns(self) -> set[str]:
+        """The names under which readings may come."""
+        named = [name for source in self.observations for names in source.measure_columns.values() for name in names]
+        return {*MEASURES, *named}
+
     def select_tasks(self, name: str | None = None) -> list[Task]:
         """The named task, or all of them."""
         tasks = {t.name: Task(t.name, t.measure, t.step, t.horizon // t.step) for t in self.tasks}

@@ -66,6 +66,13 @@ def events(store: Store) -> pd.DataFrame:
     return rows if rows["kind"].notna().any() else rows.drop(columns=["kind", "size", "nearness"])
 
 
+def inputs(store: Store) -> pd.DataFrame:
+    rows = store.inputs.read().rename(columns={"start": "time"})
+    keys = ["time", "end", "segment_id", "announced"]
+    by_name = rows.drop_duplicates([*keys, "name"], keep="last").set_index([*keys, "name"])["value"].unstack("name")
+    return pd.DataFrame(by_name).rename_axis(columns=None).reset_index()
+
+
 def export(workspace: Workspace, kind: str, path: Path, task: str | None) -> None:
     store = workspace.store
     if kind not in KINDS:
@@ -81,7 +88,7 @@ def export(workspace: Workspace, kind: str, path: Path, task: str | None) -> Non
             "links": store.links.read,
             "weather": partial(weather, store),
             "events": partial(events, store),
-            "inputs": store.inputs.read,
+            "inputs": partial(inputs, store),
             "calendars": store.special_days.read,
             "rejected": store.rejected.read,
         }

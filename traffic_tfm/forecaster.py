@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self, Unpack
 import pandas as pd
 
 from traffic_tfm.display import Parts, Result
-from traffic_tfm.errors import DamagedModelError, InputError, NoModelError, without_settings
+from traffic_tfm.errors import DamagedModelError, InputError, NoModelError, some, without_settings
 from traffic_tfm.evaluation import validation
 from traffic_tfm.evaluation.backtest import Backtest, Split, backtest
 from traffic_tfm.evaluation.origins import Origins
@@ -256,6 +256,7 @@ class Forecaster(Result):
                 from_frames.note_unknown_ids("segments are new", history.segment_ids, fitted_ids, findings)
             elif events is not None or inputs is not None:
                 _note_places_without_readings(history, findings)
+            _note_untrained(history, model, findings)
             if weather is not None and not model.uses_future_weather:
                 findings.note(
                     "Weather ahead has no effect, since the weather for `fit` did not reach past its readings."
@@ -287,6 +288,13 @@ def _learn(
         reason = f"The baseline {model.version} stands in for the Transformer: {verdict.reason}."
     say(reason)
     return model, reason
+
+
+def _note_untrained(history: FrameHistory, model: Model, findings: Findings) -> None:
+    context = history.whole_context
+    names = {*context.events["kind"].dropna().unique(), *context.inputs["name"].unique()}
+    if model.network and (untrained := sorted(names - set(model.own_inputs))):
+        findings.note(f"Training never showed these events and inputs, so they have no effect: {some(untrained)}.")
 
 
 def _note_places_without_readings(history: FrameHistory, findings: Findings) -> None:

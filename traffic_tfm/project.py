@@ -295,7 +295,7 @@ class Project:
         snow: float | None = None,
         holidays: Sequence[str | date] = (),
         works: Mapping[str, float] | None = None,
-        events: Sequence[Mapping[str, Any]] = (),
+        events: Mapping[str, Any] | Sequence[Mapping[str, Any]] = (),
         inputs: Mapping[str, float] | None = None,
         start: Time = None,
         end: Time = None,
@@ -319,7 +319,7 @@ class Project:
             else {"rain_mm_per_h": rain, "snow_cm_per_h": snow, **span},
             "holidays": holidays,
             "works": [{"segment_id": name, "impact": impact, **span} for name, impact in (works or {}).items()],
-            "events": [span | dict(event) for event in events],
+            "events": [span | dict(event) for event in ([events] if isinstance(events, Mapping) else events)],
             "inputs": [{"name": name, "value": value, **span} for name, value in (inputs or {}).items()],
         }
         scenario = Scenario.parse(changes, self.config.timezone)

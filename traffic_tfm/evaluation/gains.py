@@ -1,18 +1,20 @@
 """What each optional input gained in a backtest: the model is rerun without it, on the steps where it applies."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import pandas as pd
 import torch
 from torch import Tensor
 
+from traffic_tfm.forecasting.model import Model
 from traffic_tfm.forecasting.predict import Batch
+from traffic_tfm.panel.panel import WEATHER_RATES
 from traffic_tfm.panel.windows import KNOWN, Window, Windows, input_of
 from traffic_tfm.task import MEDIAN, RAIN_MM_PER_H
 
 MOST_RERUN = 40_000  # forecasts, for each input
-# The inputs that every model has: the names under which it records them, and their channels of KNOWN.
-BUILT_IN = {"weather": (("rain", "snow"), KNOWN[:2]), "works": (("works", "closures"), ("works", "closed"))}
 
 
 class Gains:
@@ -24,14 +26,12 @@ class Gains:
     def add(self, batch: Batch, share_done: float) -> None:
         """An input that applies often is rerun on an even sample of the batches."""
         model, window = batch.model, batch.window
-        built_in = {name: left_out for name, (seen, left_out) in BUILT_IN.items() if any(map(model.seen.get, seen))}
-        own = {f"own {name}" if name in BUILT_IN else name: (name,) for name in model.own_inputs}
-        for name, left_out in (built_in | own).items():
-            sums, applies = self._sums[name], batch.rows(_applies(window, left_out))
+        for name, applies_by_step, left_out in _variants(model, window):
+            sums, applies = self._sums[name], batch.rows(applies_by_step)
             if applies.any() and self._rerun[name] <= MOST_RERUN * share_done:
                 self._rerun[name] += len(applies)
                 actual = self._windows.targets(batch.request.origins, batch.request.tiles, self._windows.steps)
-                without = batch.rows(model(window.without(*left_out))[..., MEDIAN]).clamp(0, model.ceiling)
+                without = batch.rows(model(left_out())[..., MEDIAN]).clamp(0, model.ceiling)
                 errors = [
                     (median - batch.rows(actual))[applies].abs() for median in (batch.quantiles[..., MEDIAN], without)
                 ]
@@ -45,15 +45,18 @@ class Gains:
         return table.assign(gain=1 - table["mae"] / table["without"]).set_axis(pd.Index(list(self._sums), name="input"))
 
 
-def _applies(window: Window, names: tuple[str, ...]) -> Tensor:
-    """B, H, N."""
-    if names[0] in KNOWN:
-        return window.known[..., KNOWN.index(names[0])] > (0 if names[0] == "works" else RAIN_MM_PER_H)
-    applies = torch.zeros_like(window.lag_range, dtype=torch.bool)
-    for channel, values in window.own.items():
-        if input_of(channel) in names:
-            applies |= values[:, -applies.shape[1] :].isfinite()
-    return applies
+def _variants(model: Model, window: Window) -> Iterator[tuple[str, Tensor, Callable[[], Window]]]:
+    """For each input that training showed: its name, where it applies (B, H, N), and a maker of the window without it."""
+    if model.seen.get("rain") or model.seen.get("snow"):
+        yield "weather", window.known[..., 0] >= RAIN_MM_PER_H, partial(window.without, *WEATHER_RATES)
+    if model.seen.get("works") or model.seen.get("closures"):
+        yield "works", window.known[..., KNOWN.index("works")] > 0, partial(window.without, "works", "closed")
+    for name in model.own_inputs:
+        applies = torch.zeros_like(window.lag_range, dtype=torch.bool)
+        for channel, values in window.own.items():
+            if input_of(channel) == name:
+                applies |= values[:, -applies.shape[1] :].isfinite()
+        yield f"own {name}" if name in ("weather", "works") else name, applies, partial(window.without_own, name)
 
 
 def describe(gains: pd.DataFrame) -> list[str]:
@@ -61,6 +64,6 @@ def describe(gains: pd.DataFrame) -> list[str]:
         f"{name}: MAE {row['mae']:.3f} with it and {row['without']:.3f} without, a gain of {row['gain']:.1%} "
         f"on {row['scored']:,.0f} readings where it applied."
         if row["scored"]
-        else f"{name}: it did not occur, so its gain is unknown."
+        else f"{name}: these forecasts had none of it, so its gain is unknown."
         for name, row in gains.iterrows()
     ]

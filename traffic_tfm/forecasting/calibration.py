@@ -18,6 +18,7 @@ from traffic_tfm.task import MEDIAN, QUANTILES, RAIN_MM_PER_H
 MIN_READINGS = 200  # for a lead time to get its own factors; with fewer, all lead times share them
 HALF_TRUSTED = 100  # with so many readings in a condition, its factor goes half the way to what they ask for
 LEAN_KEPT = 0.3  # of the difference between the factors below the median and those above it
+RAIN_KEPT = 0.5  # of the factor for rain, which comes from a few days of one season
 MOST_FITTED = 400_000  # readings that the conditions are fitted to
 # A road's size is its mean, as a share of the network's. Speeds differ far less than the other measures do.
 SIZE_EDGES, SPEED_EDGES = (0.05, 0.15, 0.3, 0.6, 1.0, 1.6), (0.6, 0.8, 0.9, 0.97, 1.03, 1.2)
@@ -84,6 +85,7 @@ def _fit_widening(scores: Tensor, errors: Errors) -> Tensor:
             asked = [np.quantile(own[:, end], 1 - 2 * QUANTILES[end]) for end in range(MEDIAN)]
             widening[condition] = np.clip(asked, 0.2, 5) ** (len(own) / (len(own) + HALF_TRUSTED))
         needed /= widening[kind]
+    widening[WET] **= RAIN_KEPT
     lower = torch.from_numpy(widening)
     return torch.cat([lower, torch.ones(len(lower), 1), lower.flip(1)], 1)
 

@@ -41,6 +41,8 @@ def judge(
     `read` takes steps (B, ...) and gives their readings (B, ..., N). `is_occasion` is by step: a holiday is no jump,
     and nothing to compare with. `former_level` (B, N) remembers more than the weeks that are read.
     """
+    if task.measure == "speed":  # a holiday moves a day's mean speed too little to pass for a fault
+        is_occasion = np.zeros_like(is_occasion)
     recent_steps, earlier_steps = (np.add.outer(moments, steps) for steps in steps_judged(task))
     recent = read(recent_steps)
     earlier = read(np.where(is_occasion[earlier_steps.clip(0)], -1, earlier_steps)).swapaxes(0, 1)

@@ -11,7 +11,8 @@ import pandas as pd
 from traffic_tfm import clock
 from traffic_tfm.config import EventSource, ObservationSource
 from traffic_tfm.errors import TooLargeError
-from traffic_tfm.ingest.context.events import check_kinds, on_segments, read_events
+from traffic_tfm.ingest.context.event_kinds import check_kinds
+from traffic_tfm.ingest.context.events import on_segments, read_events
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats.geometry import Features
 from traffic_tfm.ingest.formats.tables import Table
@@ -78,14 +79,15 @@ def store_events(
 ) -> tuple[int, int]:
     """Stores events. An id that comes again replaces its event.
 
-    `announced` defaults to when it first came. Own events that the readings have passed count as known all along.
+    `announced` defaults to when it first came. Own events that the readings have passed count as known all along,
+    unless they take a share of the road, as an accident does.
     """
     store = workspace.store
     events = read_events([given], EventSource(), workspace.config.timezone, findings)
     if len(events) > max_events:
         raise TooLargeError(f"A request is limited to {max_events:,} events. Send them in parts.")
     segments = store.geo_segments()
-    placed = on_segments(events, segments)
+    placed = on_segments(events, segments, findings)
     rows = store.posted_events.conform(placed)
 
     known_ids = store.readings.summary().index.append(pd.Index([*segments["segment_id"], EVERYWHERE]))
@@ -100,7 +102,9 @@ def store_events(
     first_announced = stored.groupby("event_id")["announced"].min().reindex(rows["event_id"]).set_axis(rows.index)
     rows["announced"] = rows["announced"].fillna(first_announced)
     now = clock.now().floor("s")
-    is_history = rows["kind"].notna() & (rows["end"] <= store.readings.newest())  # such as last season's matches
+    is_history = (
+        (rows["impact"] == 0) & rows["kind"].notna() & (rows["end"] <= store.readings.newest())
+    )  # such as last season's matches
     rows["announced"] = rows["announced"].mask(rows["announced"].isna() & ~is_history, now)
     check_kinds(rows, stored, store.events.read("kind IS NOT NULL"))
     added = int((~rows["event_id"].isin(stored["event_id"])).sum())

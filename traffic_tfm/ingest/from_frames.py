@@ -23,8 +23,9 @@ from traffic_tfm.config import (
 )
 from traffic_tfm.errors import InputError, some, suggest
 from traffic_tfm.ingest.context.calendars import read_special_days
-from traffic_tfm.ingest.context.events import check_kinds, on_segments, read_events
-from traffic_tfm.ingest.context.inputs import check_columns, continued, read_inputs
+from traffic_tfm.ingest.context.event_kinds import check_kinds
+from traffic_tfm.ingest.context.events import on_segments, read_events
+from traffic_tfm.ingest.context.inputs import check_columns, overlaid, read_inputs
 from traffic_tfm.ingest.context.segments import read_links, read_segments
 from traffic_tfm.ingest.context.weather import weather_rows
 from traffic_tfm.ingest.findings import Findings
@@ -210,7 +211,7 @@ def with_weather_and_events(
         context = context.with_weather(pd.concat([context.weather[~old.isin(new)], rows], ignore_index=True))
     if events is not None:
         listed = read_events([features("events", events)], EventSource(), context.zone, findings)
-        rows = tidy.conform(on_segments(listed, context.segments), tidy.EVENTS)
+        rows = tidy.conform(on_segments(listed, context.segments, findings), tidy.EVENTS)
         if lost := rows["segment_id"].isna().sum():
             findings.note(f"{lost:,} of {rows['event_id'].nunique():,} events lie on no segment.")
         others = context.events[~context.events["event_id"].isin(rows["event_id"])]
@@ -220,12 +221,11 @@ def with_weather_and_events(
 
 
 def with_inputs(context: Context, inputs: pd.DataFrame | None, findings: Findings) -> Context:
-    """Each column replaces what the context has from the frame's first time on."""
+    """Each column replaces what the context has for the time that the frame spans."""
     if inputs is None:
         return context
-    rows = continued(
-        context.inputs, read_inputs([features("inputs", inputs).table], InputSource(), context.zone, findings)
-    )
+    given = read_inputs([features("inputs", inputs).table], InputSource(), context.zone, MEASURES, findings)
+    rows = overlaid(context.inputs, given)
     check_columns(rows)
     return replace(context, inputs=rows)
 

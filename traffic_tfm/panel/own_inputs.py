@@ -28,10 +28,14 @@ def own_on_grid(
 def _column(rows: pd.DataFrame, segment_ids: "pd.Index[str]", grid: Grid) -> KnownAhead:
     """Of the rows that were known at once and start together, the last counts. Those within one step are averaged."""
     series, rows = _by_series(rows, segment_ids, grid)
-    rows = rows.drop_duplicates(["series", "start", "known_from"], keep="last")
+    rows = rows.assign(is_own=rows["segment_id"] != EVERYWHERE)
+    rows = rows.drop_duplicates(["series", "is_own", "start", "known_from"], keep="last")
     start, end = (grid.position(rows[edge]) for edge in ("start", "end"))
-    steps = grid.spread_by_middle(rows[["series", "known_from", "value"]], start, end)
-    return known_ahead(series, steps.groupby(KEY, as_index=False).mean(), ["value"], grid, has_source=True)
+    steps = grid.spread_by_middle(rows[["series", "known_from", "is_own", "value"]], start, end).reset_index(drop=True)
+    # Once a segment's own value is known, the network's no longer counts for it.
+    own_from = steps["known_from"].where(steps["is_own"]).groupby([steps["series"], steps["step"]]).transform("min")
+    steps = steps[steps["is_own"] | ~(steps["known_from"] >= own_from)]
+    return known_ahead(series, steps.groupby(KEY, as_index=False)[["value"]].mean(), ["value"], grid, has_source=True)
 
 
 def _kind(kind: str, events: pd.DataFrame, segment_ids: "pd.Index[str]", grid: Grid) -> dict[str, KnownAhead]:

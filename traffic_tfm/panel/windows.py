@@ -81,10 +81,13 @@ class Window:
         return self.day_flags[..., DAY_FLAGS.index(name)]
 
     def without(self, *names: str) -> "Window":
-        """With these channels of KNOWN at zero and these own inputs left out, before the origin and after it."""
+        """With these channels of KNOWN at zero, before the origin and after it."""
         kept = torch.tensor([name not in names for name in KNOWN], device=self.known.device)
-        own = {channel: values for channel, values in self.own.items() if input_of(channel) not in names}
-        return replace(self, known=self.known * kept, known_past=self.known_past * kept, own=own)
+        return replace(self, known=self.known * kept, known_past=self.known_past * kept)
+
+    def without_own(self, name: str) -> "Window":
+        """Without one of the user's columns or kinds of event."""
+        return replace(self, own={channel: values for channel, values in self.own.items() if input_of(channel) != name})
 
     def weekly_profile(self) -> Tensor:
         """B, H, N: the median of four weeks, whatever days those were. Where there is none, `usual_ahead`."""

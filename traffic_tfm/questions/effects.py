@@ -38,7 +38,7 @@ def effects(model: Model, window: Window, without_holidays: Window, place: int) 
         "works": window.without("works", "closed"),
         "neighbours": replace(window, recent=window.recent.where(is_target, as_usual)),
     }
-    variants |= {f"own {name}" if name in variants else name: window.without(name) for name in model.own_inputs}
+    variants |= {f"own {name}" if name in variants else name: window.without_own(name) for name in model.own_inputs}
     medians = {name: model(variant)[0, :, place, MEDIAN].clamp(0, model.ceiling) for name, variant in variants.items()}
     return {name: medians["forecast"] - median for name, median in medians.items()} | {"forecast": medians["forecast"]}
 

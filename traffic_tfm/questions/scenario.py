@@ -13,10 +13,14 @@ from torch import Tensor
 
 from traffic_tfm.errors import InputError, NotFoundError, suggest
 from traffic_tfm.forecasting.model import Model
+from traffic_tfm.ingest.context.event_kinds import MAX_REACH_M
 from traffic_tfm.ingest.formats.tables import plain
 from traffic_tfm.instants import optional_time
 from traffic_tfm.panel.panel import Panel
 from traffic_tfm.panel.windows import KNOWN, SNOW_CM_PER_MM, Window, input_of, is_of_events, rain_mm_per_h
+from traffic_tfm.task import EVERYWHERE
+
+MOST = 1e15  # for a size or an input, as in files
 
 Moment = pd.Timestamp | None
 
@@ -64,6 +68,16 @@ class Event:
     def __post_init__(self) -> None:
         if (self.longitude is None) != (self.latitude is None):
             raise InputError("Give the event both a `longitude` and a `latitude`.")
+        for name, lowest, highest in (
+            ("size", 0, MOST),
+            ("reach_m", 0, MAX_REACH_M),
+            ("longitude", -180, 180),
+            ("latitude", -90, 90),
+        ):
+            if getattr(self, name) is not None:
+                _check_number(f"The event's `{name}`", getattr(self, name), lowest, highest)
+        if self.reach_m and self.segment_id in (None, EVERYWHERE) and self.longitude is None:
+            raise InputError("The event has a reach, so give it a place: a segment, or a longitude and a latitude.")
 
 
 @dataclass(frozen=True)
@@ -76,8 +90,12 @@ class Input:
     end: Moment = None
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.value, Real) and math.isfinite(self.value)):
-            raise InputError(f"The input {self.name!r} needs a number, and has {self.value!r}.")
+        _check_number(f"The input {self.name!r}", self.value, -MOST, MOST)
+
+
+def _check_number(what: str, value: Any, lowest: float, highest: float) -> None:
+    if not (isinstance(value, Real) and lowest <= float(value) <= highest):
+        raise InputError(f"{what} needs a number from {lowest:g} to {highest:g}, and has {value!r}.")
 
 
 Change = Weather | Works | Event | Input

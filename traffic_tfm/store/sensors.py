@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -21,6 +22,10 @@ LONG_OVER = pd.Timedelta(days=28)
 
 def sensors(history: StoredHistory, folder: Path, is_exact: bool = False, archive: Archive | None = None) -> Sensors:
     """An `archive` has the readings in memory. Its caller surveys early, so that no other process has to."""
+    # A measure that has stopped while another goes on is silent, so all are judged at the newest reading of any.
+    history = replace(
+        history, until=max(history.until, history.readings.end(None, history.sequence, history.task.step_s))
+    )
     max_age = pd.Timedelta(0) if is_exact else MAX_AGE / 2 if archive else MAX_AGE
     path = folder / "cache" / f"sensors-{history.task.name}.parquet"
     settings = [repr(history.task), history.config.model_inputs(), history.config.trusted_segments]

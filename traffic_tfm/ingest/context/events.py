@@ -4,14 +4,14 @@ import hashlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import geopandas as gpd
 import pandas as pd
 import shapely
 
 from traffic_tfm.config import EventSource
-from traffic_tfm.errors import InputError, NeedsSettingError, TooLargeError, some
+from traffic_tfm.errors import NeedsSettingError, TooLargeError
+from traffic_tfm.ingest.context.event_kinds import MAX_REACH_M, amounts, with_defaults
 from traffic_tfm.ingest.context.wzdx import read_wzdx
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats import cells
@@ -20,19 +20,19 @@ from traffic_tfm.ingest.formats.tables import plain
 from traffic_tfm.ingest.formats.time_columns import instant_texts, parse_instants
 from traffic_tfm.roads.reach import within_reach
 from traffic_tfm.roads.snapping import snap
-from traffic_tfm.task import EVERYWHERE
 
 UNKNOWN_IMPACT = 0.3
 IMPACTS = (
-    dict.fromkeys(("closed", "closure", "full_closure", "road_closed", "all_lanes_closed"), 1.0)
+    dict.fromkeys(("closed", "closure", "full_closure", "road_closure", "road_closed", "all_lanes_closed"), 1.0)
     | dict.fromkeys(("lane_closure", "lane_closed", "lanes_closed", "some_lanes_closed", "alternating_one_way"), 0.5)
     | dict.fromkeys(("flagging", "temporary_traffic_signal"), 0.5)
     | dict.fromkeys(("all_lanes_open", "shoulder_closed", "no_closure"), 0.1)
     | dict.fromkeys(("works", "roadworks", "unknown"), UNKNOWN_IMPACT)
 )
-WORDS_FOR_WORKS = {"", "road_works", "work_zone", "construction", *IMPACTS}  # as an event's kind
-DEFAULT_REACH_M, MAX_REACH_M = 2000, 100_000
-MAX_KINDS = 20
+# A kind with one of these words means roadworks, as a blank does.
+WORDS_FOR_WORKS = (
+    r"^$|closure|closed|(?:road|_|^)works?(?:$|_)|construction|maintenance|repair|surfacing|paving|sperrung|baustelle"
+)
 MAX_PLACED = 5_000_000  # events times the segments that they reach
 
 
@@ -59,17 +59,25 @@ def read_events(
     return gpd.GeoDataFrame(events, geometry="geometry", crs=WGS84)
 
 
-def on_segments(events: gpd.GeoDataFrame, segments: gpd.GeoDataFrame) -> pd.DataFrame:
+def on_segments(events: gpd.GeoDataFrame, segments: gpd.GeoDataFrame, findings: Findings) -> pd.DataFrame:
     """Returns a row for each event and segment. An event that lies on none keeps one row, without a segment."""
     own_shapes = segments.set_index("segment_id").geometry.reindex(events["segment_id"]).set_axis(events.index)
     places = events.geometry.where(events["segment_id"] == "", own_shapes)
     reaches = (events["reach_m"] > 0) & places.notna()
+    if unreaching := ((events["reach_m"] > 0) & places.isna()).sum():
+        findings.note(
+            f"{unreaching:,} events count for their own segment alone, since it has no geometry to reach from."
+        )
     if reaches.sum() * len(segments) > MAX_PLACED and _cells_reached(events[reaches], segments) > MAX_PLACED:
         raise TooLargeError(f"These events reach over {MAX_PLACED:,} segments in all. Give them a smaller `reach_m`.")
     unplaced = (events["segment_id"] == "") & ~reaches
     without_ids = events.drop(columns="segment_id")
     snapped = without_ids[unplaced].join(snap(events[unplaced], segments).rename("segment_id"))
-    reached = without_ids[reaches].join(within_reach(places[reaches], events["reach_m"][reaches], segments))
+    reached = (
+        without_ids[reaches]
+        .drop(columns="nearness")
+        .join(within_reach(places[reaches], events["reach_m"][reaches], segments))
+    )
     return pd.DataFrame(pd.concat([events[~unplaced & ~reaches], snapped, reached]))
 
 
@@ -78,15 +86,6 @@ def _cells_reached(events: gpd.GeoDataFrame, segments: gpd.GeoDataFrame) -> floa
     west, south, east, north = segments.to_crs(segments.estimate_utm_crs()).total_bounds
     shares = (3 * events["reach_m"] ** 2 / max((east - west) * (north - south), 1)).clip(upper=1)
     return float(shares.sum()) * len(segments)
-
-
-def check_kinds(*events: pd.DataFrame) -> None:
-    kinds = sorted({kind for rows in events for kind in rows["kind"].dropna().unique()})
-    if len(kinds) > MAX_KINDS:
-        raise InputError(
-            f"The events have {len(kinds):,} kinds ({some(kinds)}), and the limit is {MAX_KINDS}. Each kind is learnt "
-            "apart, so give events that act alike one `kind`, and leave it blank for roadworks."
-        )
 
 
 def _rows(
@@ -100,14 +99,16 @@ def _rows(
     optional = [table.optional(getattr(source, name), name) for name in settings]
     event_id, impact, direction, announced, kind, size, reach_m = optional
     ids = table.optional_columns(source.segment_id, "segment_id")
-    frame, shapes = features.locate([*start, *end, *optional, *ids], source, zone)
+    nearness = table.find("nearness")
+    frame, shapes = features.locate([*start, *end, *optional, nearness, *ids], source, zone)
     frame = frame.mask(frame.isin(source.missing))
 
     def text(*columns: str | None) -> "pd.Series[str]":
         return cells.text(frame, [c for c in columns if c]) if any(columns) else pd.Series("", frame.index, "str")
 
     kinds = text(kind).map(plain).astype("str")
-    is_works = kinds.isin(WORDS_FOR_WORKS)
+    names_impact = kinds.isin([*IMPACTS, *map(plain, source.impacts)])
+    is_works = names_impact | kinds.str.contains(WORDS_FOR_WORKS)
     if is_works.any() and not (ids or is_wzdx) and shapely.is_missing(shapes).all():
         raise NeedsSettingError(
             f"{table.label} does not say where its events are.",
@@ -124,41 +125,27 @@ def _rows(
     events["direction"] = text(direction)
     events["geometry"] = pd.Series(shapes, frame.index, object)
     # A kind that is a word such as `closure` says the impact too. Other kinds take no road unless they say so.
-    impacts = text(impact).mask((text(impact) == "") & kinds.isin(IMPACTS), kinds)
+    impacts = text(impact).mask((text(impact) == "") & names_impact, kinds)
     impacts = impacts.mask(impacts.str.lower().isin(cells.BLANKS) & ~is_works, "0")
     events["impact"] = [_impact(cell, source, f"{table.label}, row {row}") for row, cell in impacts.items()]
     events["kind"] = kinds.mask(is_works)
-    events["size"] = pd.Series(_amounts(frame[~is_works], size, source, table.label, 1e15), frame.index[~is_works])
-    events["reach_m"] = _amounts(frame, reach_m, source, table.label, MAX_REACH_M)
-    has_place = events["segment_id"].ne("") | events["geometry"].notna()
-    events.loc[~is_works & events["geometry"].notna() & events["reach_m"].isna(), "reach_m"] = DEFAULT_REACH_M
-    if (everywhere := ~is_works & ~has_place).any():
-        events.loc[everywhere, "segment_id"] = EVERYWHERE
-        findings.note(f"{table.label}: {everywhere.sum():,} events name no place, so they count for the whole network.")
-    if (takes_every_road := (events["segment_id"] == EVERYWHERE) & (events["impact"] > 0)).any():
-        raise InputError(
-            f"{table.label}, row {takes_every_road.idxmax()}: an event for the whole network cannot take a share of "
-            "the road. Give it a `kind`, such as strike, and no `impact`."
-        )
+    events["size"] = pd.Series(amounts(frame[~is_works], size, source, table.label, 1e15), frame.index[~is_works])
+    events["reach_m"] = amounts(frame, reach_m, source, table.label, MAX_REACH_M)
+    events["nearness"] = amounts(frame, nearness, source, table.label, 1)  # as `export events` writes it
+    events = with_defaults(events, table.label, findings)
 
     # An event without an id is named by its content, so that it keeps that name in the next version of the file.
     what = events["kind"].astype(object).fillna(events["impact"])
     content = zip(events["segment_id"], events["start"], shapes, events["direction"], what, strict=True)
     digests = [hashlib.sha256(" ".join(map(str, row)).encode()).hexdigest()[:16] for row in content]
-    events["event_id"] = text(event_id).replace("", None).fillna(pd.Series(digests, frame.index, "str"))
+    names = pd.Series(digests, frame.index, "str")
+    twin = names.groupby(names).cumcount().where(~is_works, 0)  # such as two matches that start together
+    events["event_id"] = text(event_id).replace("", None).fillna(names.mask(twin > 0, names + "-" + twin.astype("str")))
 
     wrong = events["start"].isna() | (events["end"] <= events["start"])
     wrong_starts = text(*start)[wrong].to_numpy()
     findings.reject(table.label, frame.index[wrong], start[0], wrong_starts, "event has no start before its end")
     return events.assign(row=frame.index)[~wrong]
-
-
-def _amounts(frame: pd.DataFrame, column: str | None, source: EventSource, label: str, most: float) -> Any:
-    values = cells.number_column(frame, column, source, label, thousands=True)
-    if (is_wrong := (values < 0) | (values > most)).any():
-        row, value = frame.index[is_wrong.argmax()], values[is_wrong.argmax()]
-        raise InputError(f"{label}, row {row}, column {column!r}: {value:g} does not lie from 0 to {most:,.0f}.")
-    return values
 
 
 def including_last_day(

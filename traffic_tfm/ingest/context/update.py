@@ -12,7 +12,8 @@ import pandas as pd
 from traffic_tfm.config import Source
 from traffic_tfm.errors import some
 from traffic_tfm.ingest.context.calendars import CALENDARS, read_special_days
-from traffic_tfm.ingest.context.events import check_kinds, on_segments, read_events
+from traffic_tfm.ingest.context.event_kinds import check_kinds
+from traffic_tfm.ingest.context.events import on_segments, read_events
 from traffic_tfm.ingest.context.inputs import check_columns, continued, read_inputs
 from traffic_tfm.ingest.context.segments import read_links, read_segments
 from traffic_tfm.ingest.context.weather import read_weather
@@ -20,6 +21,7 @@ from traffic_tfm.ingest.files_read import FilesRead
 from traffic_tfm.ingest.findings import Findings
 from traffic_tfm.ingest.formats import files
 from traffic_tfm.ingest.formats.geometry import LOCATED
+from traffic_tfm.ingest.formats.tables import plain
 from traffic_tfm.ingest.listing import source_files
 from traffic_tfm.ingest.record.catalog import size_and_time
 from traffic_tfm.ingest.unfinished import still_being_written
@@ -83,11 +85,12 @@ class ContextUpdate:
         if changed("events", [*config.events, *config.segments]):
             unplaced = [read_events(paths(source, LOCATED), source, zone, findings) for source in config.events]
             network = store.geo_segments() if segments is None else with_shapes(segments)
-            placed = [store.events.conform(on_segments(rows, network)) for rows in unplaced]
+            placed = [store.events.conform(on_segments(rows, network, findings)) for rows in unplaced]
             events = pd.concat([store.events.empty(), *placed], ignore_index=True)
             check_kinds(events, store.posted_events.read())
         if (config.inputs or store.inputs.version() >= 0) and changed("inputs", config.inputs):
-            columns = [read_inputs(paths(source), source, zone, findings) for source in config.inputs]
+            measured = set(map(plain, config.reading_columns))
+            columns = [read_inputs(paths(source), source, zone, measured, findings) for source in config.inputs]
             inputs = pd.concat([store.inputs.empty(), *columns], ignore_index=True)
             check_columns(inputs)
         return cls(fingerprints, segments, links, special_days, weather, events, inputs)
@@ -116,11 +119,16 @@ class ContextUpdate:
                 stored = stored if workspace.config.events else store.events.empty()
                 store.events.replace(_merged_events(stored, self.events, now))
         if self.inputs is not None:
-            stored = store.inputs.read()
-            store.inputs.replace(continued(stored[stored["name"].isin(self.inputs["name"].unique())], self.inputs))
-            named = pd.Index(self.inputs["segment_id"].unique()).drop(EVERYWHERE, errors="ignore")
-            if len(unknown := named.difference(store.readings.summary().index)):
-                findings.note(f"Inputs name {len(unknown):,} segments that have no readings: {some(unknown)}.")
+            store.inputs.replace(continued(store.inputs.read(), self.inputs))
+        for kind, rows in (("Events", self.events), ("Inputs", self.inputs)):
+            named = pd.Index([] if rows is None else rows["segment_id"].dropna().unique(), dtype="str")
+            known = (
+                [EVERYWHERE, *store.readings.summary().index, *store.segments.read()["segment_id"]]
+                if len(named)
+                else []
+            )
+            if len(unknown := named.difference(known)):
+                findings.note(f"{kind} name {len(unknown):,} segments that are not known: {some(unknown)}.")
         for kind, (fingerprint, paths) in self.fingerprints.items():
             files_read.record(kind, fingerprint, paths)
 

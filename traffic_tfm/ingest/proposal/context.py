@@ -191,7 +191,8 @@ def propose_events(block: Block, sample: Sample, is_table: bool) -> None:
         block.ask("segment_id", "column", f"where each event is: one of {some(sample.columns, 15)}")
 
 
-def propose_inputs(block: Block, sample: Sample) -> None:
+def propose_inputs(block: Block, sample: Sample, measured: Collection[str]) -> None:
+    """`measured` are the plain names of the readings' columns."""
     if not _set_start_and_end(
         block, [column for column in sample.dates if plain(column) != "announced"], "time", "end"
     ):
@@ -199,7 +200,9 @@ def propose_inputs(block: Block, sample: Sample) -> None:
     _propose_format(block, sample, ["time", "end"])
     ids = [column for column in sample.columns if plain(column) == "segment_id"] or named(sample.columns, "id", True)
     _set_column(block, "segment_id", next(iter(ids), None))
-    others = [column for column in sample.columns if column not in (*sample.dates, *ids)]
+    others = [
+        column for column in sample.columns if column not in (*sample.dates, *ids) and plain(column) not in measured
+    ]
     usable = [column for column in others if sample.is_number(column) or sample.looks_like(column, SWITCH)]
     if usable:
         block.set("columns", usable, "each must be known before the time that it is for")

@@ -104,7 +104,7 @@ class Draft:
             self._check_segments(block, path, sample)
         for observations in observed:
             self._add_embedded_context(observations, has_segments=bool(self.given.patterns["segments"]))
-        self._add_other_context()
+        self._add_other_context(observed)
         self._fill_top(observed)
         for observations in observed if self.zone != zone_tried else []:
             self._try(observations)
@@ -257,7 +257,7 @@ class Draft:
             calendar.enabled = len(source.time) < 3  # `date` cannot name a year, a month and a day
             self.sources.append(calendar)
 
-    def _add_other_context(self) -> None:
+    def _add_other_context(self, observed: list[Observations]) -> None:
         for block, paths in self._blocks("links"):
             with _reporting(block):
                 context.propose_links(block, _table_sample(block, paths))
@@ -270,8 +270,9 @@ class Draft:
                 if read_wzdx(paths[0]) is None:
                     context.propose_events(block, *_located_sample(block, paths))
         for block, paths in self._blocks("inputs"):
+            measured = [name for each in observed for names in each.source.measure_columns.values() for name in names]
             with _reporting(block):
-                context.propose_inputs(block, _table_sample(block, paths))
+                context.propose_inputs(block, _table_sample(block, paths), {*MEASURES, *map(plain, measured)})
         for block, paths in self._blocks("calendars", CALENDARS):
             kind = "school" if means(paths[0].name, "school") else "holiday"
             block.set("kind", kind, "holiday, school, special or working")
@@ -316,6 +317,7 @@ class Draft:
         ]
         on_same_files = [block for block in self.sources if block.enabled and block.settings["paths"] == source.paths]
         named = [value for block in on_same_files for value in block.answers.values()]
+        named += [column for block in on_same_files for column in block.answers.get("columns", [])]
         layout = Layout(observations.tables[0], source, self.step_s or HOUR_S, Findings())
         if unread := [column for column in layout.unread if column not in named]:
             self.remarks.append(f"No setting names these columns: {some(unread, 15)}.")
