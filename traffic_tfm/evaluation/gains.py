@@ -46,7 +46,7 @@ class Gains:
 
 
 def _variants(model: Model, window: Window) -> Iterator[tuple[str, Tensor, Callable[[], Window]]]:
-    """For each input that training showed: its name, where it applies (B, H, N), and a maker of the window without it."""
+    """For each input that training showed: its name, where it applies (B, H, N), and how to do without it."""
     if model.seen.get("rain") or model.seen.get("snow"):
         yield "weather", window.known[..., 0] >= RAIN_MM_PER_H, partial(window.without, *WEATHER_RATES)
     if model.seen.get("works") or model.seen.get("closures"):

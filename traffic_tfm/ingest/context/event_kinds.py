@@ -1,4 +1,4 @@
-"""What sets the user's own kinds of event apart from roadworks: a size, a reach, or the whole network as their place."""
+"""What sets the user's own kinds of event apart from roadworks: a size, a reach, or no place at all."""
 
 from typing import Any
 
