@@ -98,10 +98,11 @@ def test_small_counts_with_many_zeros_raise_no_alarm():
     assert {text for origin in range(3600, 3700, 9) for text in forecast(model, panel, origin)["degraded"]} == {""}
 
 
-def test_in_the_third_week_of_a_gap_a_segment_keeps_its_own_scale():
-    values = np.random.default_rng(0).poisson([1000, 50, 60], (45 * 24, 3)).astype(float)
-    values[-20 * 24 :, 0] = np.nan
-    window = cut(make_panel(values, "2024-02-01T00:00Z"), 44 * 24)
+@pytest.mark.parametrize("days", [20, 60])
+def test_in_a_long_gap_a_segment_keeps_its_own_scale(days):
+    values = np.random.default_rng(0).poisson([1000, 50, 60], (200 * 24, 3)).astype(float)
+    values[-days * 24 :, 0] = np.nan
+    window = cut(make_panel(values, "2024-02-01T00:00Z"), 199 * 24)
     assert window.mean[0, 0].item() == pytest.approx(1000, rel=0.02)
 
 

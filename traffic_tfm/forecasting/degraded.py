@@ -31,7 +31,7 @@ def faults_at(windows: Windows, origins: Tensor, tiles: Tensor, is_trusted: Tens
         origins.numpy(),
         lambda steps: windows.readings(torch.from_numpy(steps), tiles).numpy(),
         panel.flag("occasion").numpy(),
-        panel.former_levels[panel.former_row[origins, None], members].numpy(),
+        windows.former_level(origins, tiles).numpy(),
         is_trusted[members].numpy(),
     )
     return torch.from_numpy(faults)

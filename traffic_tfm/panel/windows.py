@@ -195,7 +195,9 @@ class Windows:
         ratio = self._ratio(ahead, tiles)
         usual = ordinary * self._ratio(past.clamp_min(0), tiles)
         older = self.readings(origins[:, None] + self._older_sample, tiles)
-        mean, spread, reporting = self._mean_spread_and_reporting(without_those_above(sample, limits.ceiling), older)
+        mean, spread, reporting = self._mean_spread_and_reporting(
+            without_those_above(sample, limits.ceiling), older, self.former_level(origins, tiles)
+        )
         known_steps = torch.cat([bin_ends, ahead], 1)
         all_known = self.known(origins, known_steps, tiles)
         known_past, known = all_known.tensor_split([bin_ends.shape[1]], 1)
@@ -260,6 +262,11 @@ class Windows:
         found = {name: channel.look_up(origins, steps, members) for name, channel in self.panel.own.items()}
         return {name: (values / is_known)[..., 0] for name, (values, is_known) in found.items()}  # 0 / 0 is NaN
 
+    def former_level(self, origins: Tensor, tiles: Tensor) -> Tensor:
+        """B, N: what each segment read in the year before, or 0."""
+        members = self.panel.tiles[tiles]
+        return self.panel.former_levels[self.panel.former_row[origins, None], members] * (members >= 0)
+
     def readings(self, steps: Tensor, tiles: Tensor) -> Tensor:
         """The readings at `steps` (B, ...) in each pair's tile, as (B, ..., N). A negative step gives NaN."""
         return _rows(self._by_tile, steps.clamp_min(-1) + 1, tiles)
@@ -307,13 +314,19 @@ class Windows:
         }
         return torch.stack([lags[name] for name in LAGS], -1), high - low, weeks
 
-    def _mean_spread_and_reporting(self, sample: Tensor, older: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _mean_spread_and_reporting(
+        self, sample: Tensor, older: Tensor, former: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """A silent segment falls back on older weeks, on its former level, on its tile, and last on the network."""
         count, mean, spread = _moments(sample)
         _, older_mean, older_spread = _moments(without_those_above(older, 3 * peak_of(older)[:, None]))
         mean = older_mean.where(spread.isnan() & older_spread.isfinite(), mean)
         spread = first_finite(spread, older_spread)
-        mean = first_finite(mean, mean.nanmean(1, keepdim=True)).nan_to_num(self.level.mean)
-        spread = first_finite(spread, spread.nanmean(1, keepdim=True)).nan_to_num(self.level.spread)
+        tile_mean = mean.nanmean(1, keepdim=True).nan_to_num(self.level.mean)
+        tile_spread = spread.nanmean(1, keepdim=True).nan_to_num(self.level.spread)
+        former = former.where(mean.isnan() & (former > 0), math.nan)
+        spread = first_finite(spread, tile_spread * former / tile_mean.clamp_min(1e-3), tile_spread)
+        mean = first_finite(mean, former, tile_mean)
         return mean, spread.clamp_min(0.1 * self.level.spread), count / sample.shape[1]
 
 
