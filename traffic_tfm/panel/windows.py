@@ -16,6 +16,7 @@ from torch import Tensor
 
 from traffic_tfm.panel.day_flags import DAY_FLAGS, WORKING
 from traffic_tfm.panel.panel import LOOKBACK_DAYS, WEATHER_RATES, Panel, lag_days
+from traffic_tfm.panel.statistics import count_of, moments_of, quantiles_of
 from traffic_tfm.panel.wild import Limits, peak_of, without_those_above
 from traffic_tfm.task import DAY_S, Task
 
@@ -91,7 +92,7 @@ class Window:
 
     def weekly_profile(self) -> Tensor:
         """B, H, N: the median of four weeks, whatever days those were. Where there is none, `usual_ahead`."""
-        return first_finite(_quantiles(self.weeks, (0.5,))[0], self.usual_ahead())
+        return first_finite(quantiles_of(self.weeks, (0.5,))[0], self.usual_ahead())
 
     def usual_ahead(self) -> Tensor:
         """B, H, N: what is usual for that weekday or occasion, else for that kind of day, else the recent mean."""
@@ -302,8 +303,8 @@ class Windows:
         last_day = self.readings(alike_days[..., 0].where(is_misleading, last), tiles)
         alike_mean, limit = limits.of_days(alike)
         alike, weekly, weeks = (without_those_above(days, limit[:, None]) for days in (alike, weekly, weeks))
-        low, alike_median, high = _quantiles(alike, (0.2, 0.5, 0.8))
-        [weekly_median] = _quantiles(weekly, (0.5,))
+        low, alike_median, high = quantiles_of(alike, (0.2, 0.5, 0.8))
+        [weekly_median] = quantiles_of(weekly, (0.5,))
         lags = {
             "alike_mean": alike_mean,
             "alike_median": alike_median,
@@ -318,8 +319,8 @@ class Windows:
         self, sample: Tensor, older: Tensor, former: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """A silent segment falls back on older weeks, on its former level, on its tile, and last on the network."""
-        count, mean, spread = _moments(sample)
-        _, older_mean, older_spread = _moments(without_those_above(older, 3 * peak_of(older)[:, None]))
+        count, mean, spread = moments_of(sample)
+        _, older_mean, older_spread = moments_of(without_those_above(older, 3 * peak_of(older)[:, None]))
         mean = older_mean.where(spread.isnan() & older_spread.isfinite(), mean)
         spread = first_finite(spread, older_spread)
         tile_mean = mean.nanmean(1, keepdim=True).nan_to_num(self.level.mean)
@@ -352,41 +353,6 @@ def _first_wanted(steps: Tensor, wanted: Tensor, count: int) -> Tensor:
     return steps.new_full((*steps.shape[:-1], count + 2), -1).scatter_(-1, place, steps)[..., 1:-1]
 
 
-# The statistics below run over axis 1 and skip NaN. They avoid boolean masks and torch.sort,
-# which on the CPU cost several times more than the rest of a window.
-
-
-def _count(values: Tensor) -> Tensor:
-    return values.clamp(1, 1).nansum(1)
-
-
-def _moments(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The count, the mean and the spread. With few readings, the spread is NaN."""
-    count = _count(values)
-    mean = values.nansum(1) / count
-    spread = ((values - mean[:, None]).square_().nansum(1) / count).sqrt()
-    return count, mean, spread.where(count >= BINS, math.nan)
-
-
-def _quantiles(values: Tensor, levels: tuple[float, ...]) -> list[Tensor]:
-    """Interpolated, so the median of an even count is the mean of the middle two."""
-    ordered = values.nan_to_num(math.inf)
-    size = values.shape[1]
-    for turn in range(size):  # odd-even transposition sort
-        left, right = ordered[:, turn % 2 : size - 1 : 2], ordered[:, turn % 2 + 1 :: 2]
-        smaller = torch.minimum(left, right)
-        right.copy_(torch.maximum(left, right))
-        left.copy_(smaller)
-    last_rank = (_count(values)[:, None] - 1).clamp_min(0)
-    # With no reading both ends are infinite, and the result is NaN.
-    quantiles = []
-    for level in levels:
-        rank = last_rank * level
-        below, above = ordered.gather(1, rank.long()), ordered.gather(1, rank.ceil().long())
-        quantiles.append(below.lerp(above, rank.frac())[:, 0])
-    return quantiles
-
-
 def free_flow_or_busy_levels(panel: Panel, origin: int, segments: Tensor) -> Tensor:
     """What 15% of each segment's readings exceeded in the two weeks before: its free-flow speed, or its busy volume.
 
@@ -394,6 +360,6 @@ def free_flow_or_busy_levels(panel: Panel, origin: int, segments: Tensor) -> Ten
     """
     steps = torch.linspace(origin - SCALE_DAYS * panel.task.steps_per_day, origin - 1, SCALE_SAMPLES).long().unique()
     sample = panel.values[steps[steps >= 0]].T[segments].contiguous()
-    rank = (_count(sample) - 1).clamp_min(0) * (0.15 if panel.task.measure == "travel_time" else 0.85)
+    rank = (count_of(sample) - 1).clamp_min(0) * (0.15 if panel.task.measure == "travel_time" else 0.85)
     sample.numpy().sort()  # in place; NaN comes last
     return sample.gather(1, rank.round().long()[:, None])[:, 0]
