@@ -249,9 +249,10 @@ def test_a_deleted_row_of_inputs_goes_and_an_export_reads_back(project_of):
     project.export("inputs", project.folder / "toll.csv")
     project.ingest()
     pd.testing.assert_frame_equal(project.workspace.store.inputs.read(), stored)
-    (project.folder / "toll.csv").write_text(network)
-    project.ingest()
-    assert project.workspace.store.inputs.read()["value"].tolist() == [1, 2, 3]
+    for content in (network, "time,toll\n"):
+        (project.folder / "toll.csv").write_text(content)
+        project.ingest()
+        assert project.workspace.store.inputs.read()["value"].tolist() == [1, 2, 3]
 
 
 def test_a_value_holds_until_its_change_is_announced(project_of):

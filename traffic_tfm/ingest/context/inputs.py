@@ -1,6 +1,6 @@
 """Reads the user's own columns that are known in advance, such as a toll or the number of hotel guests."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -64,10 +64,16 @@ def check_columns(inputs: pd.DataFrame) -> None:
         )
 
 
-def continued(earlier: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
-    """What a project's files now list, after what `earlier` had before each column's first row."""
+def continued(earlier: pd.DataFrame, rows: pd.DataFrame, sources: Sequence[InputSource]) -> pd.DataFrame:
+    """What a project's files now list, after what `earlier` had before each column's first row.
+
+    A column that is no longer declared goes. One whose file is merely empty for now stays.
+    """
+    if not (rows.empty and sources):
+        declared = [*rows["name"].unique(), *(plain(name) for source in sources for name in source.columns)]
+        earlier = earlier[earlier["name"].isin(declared)]
     first = pd.Series(rows.groupby("name")["start"].min().reindex(earlier["name"]).array, earlier.index)
-    return pd.concat([_before(earlier, first)[lambda kept: kept["name"].isin(rows["name"].unique())], rows])
+    return pd.concat([_before(earlier, first), rows])
 
 
 def overlaid(earlier: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:

@@ -119,7 +119,7 @@ class ContextUpdate:
                 stored = stored if workspace.config.events else store.events.empty()
                 store.events.replace(_merged_events(stored, self.events, now))
         if self.inputs is not None:
-            store.inputs.replace(continued(store.inputs.read(), self.inputs))
+            store.inputs.replace(continued(store.inputs.read(), self.inputs, workspace.config.inputs))
         for kind, rows in (("Events", self.events), ("Inputs", self.inputs)):
             named = pd.Index([] if rows is None else rows["segment_id"].dropna().unique(), dtype="str")
             known = (
