@@ -3,6 +3,7 @@ import shutil
 import threading
 from contextlib import contextmanager
 
+import pandas as pd
 import pytest
 import uvicorn
 from selenium.webdriver import Keys
@@ -10,7 +11,7 @@ from traffic_tfm.service.app import create_app
 
 from tests.browsing import NotInstalledError, chromium, firefox, new_page
 from tests.conftest import CITY_END
-from tests.making import SECRET, free_port, wait_for
+from tests.making import SECRET, free_port, post, wait_for
 
 pytestmark = pytest.mark.slow
 NASTY = "<img src=x onerror=alert(1)>"
@@ -122,6 +123,24 @@ def test_without_webgl_there_is_a_table_names_stay_text_and_the_key_is_asked_for
         page.expect("#segment", "ATTENTION OVER SEGMENTS")
         assert page.count("img") == 0
     assert NASTY not in copied.backtest("speed", every="12h")[0].report.read_text()
+
+
+def test_an_alert_and_a_route_say_when_they_rest_on_a_bad_feed(browser, copied, city, clock):
+    clock.set(CITY_END)
+    jam = pd.date_range(end=CITY_END - pd.Timedelta(minutes=45), periods=8, freq="15min")
+    post(copied, pd.DataFrame({"segment_id": "B1-B2", "time": jam, "speed": 5 + jam.minute / 15}))
+    copied.exclude(["B1-B2", "B2-B1"], start=CITY_END - pd.Timedelta(minutes=30), reason="its feed has stopped")
+    copied.forecast("speed")
+    middle = city.segments.set_index("segment_id").geometry["B1-B2"].centroid
+    with opened(browser, copied, f"#at={middle.x},{middle.y},{ZOOM}") as page:
+        page.find("body[data-map=drawn]")
+        page.expect("#alerts", "in doubt: late readings")
+        box = page.find("#map").rect
+        x, y = round(box["x"] + box["width"] / 2), round(box["y"] + box["height"] / 2)
+        page.click_button("Route")
+        page.click_at(x, y + 50)
+        page.click_at(x, y - 50)
+        page.expect("#route-result", "rests on faulty or late sensors")
 
 
 def test_a_lost_connection_gets_a_banner_until_it_is_back(browser, trained, clock):
