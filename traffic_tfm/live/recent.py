@@ -82,7 +82,17 @@ class RecentPanel:
         anew = self.load(
             history, origin, self.windows.level, self.future_weather, self, self.likes if same_archive else None
         )
-        return anew, changed_s if same_inputs else -math.inf
+        return anew, changed_s if same_inputs or (same_archive and self._replays_as(anew)) else -math.inf
+
+    def _replays_as(self, other: "RecentPanel") -> bool:
+        """Whether the two differ at most in weather and works, which the replays for calibration are not shown."""
+        old, new = self.windows.panel, other.windows.panel
+        return (
+            other.likes is self.likes
+            and not (old.own or new.own)
+            and torch.equal(old.tiles, new.tiles)
+            and torch.equal(old.attributes.nan_to_num(-1), new.attributes.nan_to_num(-1))
+        )
 
     def _take_up_commits(self, history: StoredHistory) -> float:
         """Writes the newer readings into the panel. Returns the second of the oldest, which may lie off the grid."""

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from datetime import date, timedelta
-from functools import cache
+from functools import cache, lru_cache
 
 import holidays
 import numpy as np
@@ -19,6 +19,7 @@ EVES = {(12, 24): "Christmas Eve", (12, 31): "New Year's Eve"}
 FEASTS = {(12, 25): "25 December", (12, 26): "26 December", (1, 1): "1 January"}
 
 
+@lru_cache(256)
 def country_code(given: str) -> str:
     """An ISO 3166 code with an optional subdivision, spelt as the calendars spell it: `DK`, `DE-BE`, `NL-Noord`."""
     code, _, part = given.strip().partition("-")
@@ -85,9 +86,9 @@ class Calendar:
         rest = holiday | (weekend & ~is_worked)
         opens_weekend = weekend & weekend.shift(-1, fill_value=False) & ~holiday
         special_names = self._listed("special", days)
-        occasions = _occasions(holiday_names, special_names, rest, public)
-        if not self.with_occasions:
-            occasions = occasions.assign(name="", off_work=0.0)
+        occasions = pd.DataFrame({"name": "", "off_work": 0.0}, days)
+        if self.with_occasions:
+            occasions = _occasions(holiday_names, special_names, rest, public)
         is_occasion = occasions["name"] != ""
         is_school_holiday = np.array([school is not None and day in school for day in days])
         described = occasions.assign(
