@@ -17,7 +17,7 @@ from traffic_tfm.panel.grid import Grid
 from traffic_tfm.panel.likes import Likes
 from traffic_tfm.panel.windows import Level, Windows, history_steps
 from traffic_tfm.store.history import StoredHistory
-from traffic_tfm.task import DAY_S
+from traffic_tfm.task import DAY_S, HOUR_S
 
 SPARE = pd.Timedelta(hours=12)  # origins move this far before the panel is laid out anew
 
@@ -72,7 +72,7 @@ class RecentPanel:
                 ).empty
         self.history = history
         same_segments = len(history.segment_ids) == len(earlier.segment_ids)
-        archived_until_s = self.grid.span()[1].timestamp() - GAP.total_seconds() + 2 * DAY_S
+        archived_until_s = self.grid.span()[1].timestamp() - GAP.total_seconds() + DAY_S + HOUR_S
         same_archive = same_segments and changed_s >= archived_until_s
         same_inputs = same_archive and _versions(history) == self.context_versions
         steps_moved = self.windows.panel.step_at(origin) - history_steps(history.task)
