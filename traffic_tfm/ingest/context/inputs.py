@@ -53,7 +53,8 @@ def _default_ends(rows: pd.DataFrame, zone: str) -> pd.DataFrame:
     )
     ends = by_series["start"].shift(-1).fillna(last_end)
     is_surprised = by_series["announced"].shift(-1) > starts["announced"]
-    return starts[[*SERIES, "start"]].assign(default_end=ends.mask(is_surprised, ends.shift(-1)))
+    starts["default_end"] = ends.mask(is_surprised, ends.shift(-1))
+    return pd.DataFrame(starts[[*SERIES, "start", "default_end"]])
 
 
 def check_columns(inputs: pd.DataFrame) -> None:
