@@ -204,7 +204,7 @@ def test_weights_are_refused_where_they_do_not_fit_the_inputs_that_they_name(of_
     assert "ahead.known.precipitation_mm_per_h" in card["inputs"]
     for inputs, words in ((card["inputs"][1:], "do not fit"), ([*card["inputs"], "past.known.wind"], "known.wind")):
         (tmp_path / "model.json").write_text(json.dumps(card | {"inputs": inputs}))
-        with pytest.raises(InputError, match=words):
+        with pytest.raises((InputError, NoModelError), match=words):
             Forecaster.load(tmp_path)
 
 

@@ -115,7 +115,8 @@ def test_the_report_names_gaps_dead_sensors_and_ids_without_geometry_as_text(pro
     }
     report = project_of(files, more='[[segments]]\npaths = "sites.csv"').ingest()
     segments = report.coverage[0].segments
-    assert segments["state"].to_dict() == {"gap": "ok", "silent": "silent", name: "suspect", "quiet": "ok"}
+    states = report.sensors["volume"].rows["state"].to_dict()
+    assert states == {"gap": "ok", "silent": "silent", name: "near_zero", "quiet": "ok"}
     assert segments.loc["gap", ["readings", "gaps", "longest_gap_h"]].tolist() == [238, 1, 2]
     assert report.not_mappable == [name, "silent"]
     page = report.page.read_text()
@@ -191,7 +192,7 @@ def test_the_report_on_a_large_store_covers_what_is_new_and_the_newest_days(proj
     again = str(project.ingest())
     assert "192 readings on 2 segments, 2024-04-27 00:00" in again
     assert "Coverage 100.0%" in again
-    assert "on their last day: 1 (b)" in again
+    assert "as if dead or closed: 1 (b since 2024-04-23 04:00)" in again
     assert "Earlier readings, from 2024-04-21" in again
 
 

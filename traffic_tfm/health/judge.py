@@ -25,12 +25,16 @@ def hourly(task: Task, hours: int = 24) -> Steps:
     return -1 - back * steps_per_hour - back % 24 % steps_per_hour
 
 
-def steps_judged(task: Task) -> tuple[Steps, Steps]:
-    """Relative to a moment: every step of its last day or more, and samples (earlier day, S) of the days before."""
+def steps_judged(task: Task) -> tuple[Steps, Steps, Steps]:
+    """Relative to a moment: every step of its last day or more, and two samples (earlier day, S).
+
+    The first is of EARLIER_DAYS, and the second has a few steps of every day in four weeks.
+    """
     newest = _newest(task)
     sample = np.concatenate([hourly(task), newest[:: len(newest) // NEWEST_COUNTS]])
     earlier = sample - np.array(EARLIER_DAYS)[:, None] * task.steps_per_day
-    return np.arange(-max(task.steps_per_day, len(newest)), 0), earlier
+    month = hourly(task)[::6] - np.arange(1, max(EARLIER_DAYS) + 1)[:, None] * task.steps_per_day
+    return np.arange(-max(task.steps_per_day, len(newest)), 0), earlier, month
 
 
 def judge(
@@ -43,7 +47,7 @@ def judge(
     """
     if task.measure == "speed":  # a holiday moves a day's mean speed too little to pass for a fault
         is_occasion = np.zeros_like(is_occasion)
-    recent_steps, earlier_steps = (np.add.outer(moments, steps) for steps in steps_judged(task))
+    recent_steps, earlier_steps, month_steps = (np.add.outer(moments, steps) for steps in steps_judged(task))
     recent = read(recent_steps)
     earlier = read(np.where(is_occasion[earlier_steps.clip(0)], -1, earlier_steps)).swapaxes(0, 1)
     day, newest = Stretch.of(recent[:, hourly(task)]), Stretch.of(recent[:, _newest(task)])
@@ -55,7 +59,9 @@ def judge(
     has_varied |= (former_level > 0) & ~np.isclose(former_level, day.mean)
     stuck = is_stuck(newest, has_varied, LEAST_STUCK_COUNT if is_count else 1) | is_stuck(day, has_varied)
 
-    usual_day = np.fmax(former_level, np.fmax.reduce(_means_of_enough(earlier_days)))
+    each_day = Stretch.of(read(month_steps.clip(-1)).swapaxes(0, 1))
+    sound_days = np.where(each_day.share == 1, each_day.mean, np.nan)
+    usual_day = np.fmax(former_level, np.fmax.reduce(np.concatenate([_means_of_enough(earlier_days), sound_days])))
     usual_newest = np.fmin.reduce(_means_of_enough(earlier_newest))
     has_recovered = newest.mean > usual_day / 2
     near_zero = (is_near_zero(day, usual_day) & ~has_recovered) | (is_near_zero(newest, usual_newest) & is_ordinary)
